@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from flinkml_opt.objective.blocks import Block
+from flinkml_opt.objective.products import transposed_times
 from flinkml_opt.objective.row_keys import uniform
 from flinkml_opt.objective.vectors import Floats, Matrix
 from flinkml_opt.serialization import storable
@@ -29,7 +30,7 @@ class Diagonal:
     @classmethod
     def of(cls, X: Matrix, curvature: Floats) -> "Diagonal":
         shared = curvature[:, 0] if curvature.shape[1] == 1 else curvature.mean(axis=1)
-        return cls(curvature.sum(axis=0), X.T @ shared, _squared(X).T @ shared)
+        return cls(curvature.sum(axis=0), transposed_times(X, shared), transposed_times(_squared(X), shared))
 
     def merge(self, other: Self) -> Self:
         self.totals += other.totals
@@ -100,7 +101,7 @@ def _gram(block: Block, request: GramRequest, curvature: Floats, coupling: Float
     centre = request.centre
     if centre is None:
         shares = curvature.sum(axis=1)
-        centre = (X.T @ shares) / (shares.sum() or 1.0)
+        centre = transposed_times(X, shares) / (shares.sum() or 1.0)
     if not block.is_dense:
         dense_time, sparse_time = gram_seconds(X.shape[1], X.nnz / max(X.shape[0], 1), curvature.shape[1])
         if sparse_time < dense_time:
@@ -144,13 +145,13 @@ def _dense_gram(X: Matrix, curvature: Floats, coupling: Floats | None, centre: F
         if coupling is None:
             if not (roots == 1).all():
                 z *= roots
-            matrix[0, :, 0] += z.T @ z
+            matrix[0, :, 0] += np.dot(z.T, z)
             continue
         spread = (coupling[part, :, None] * z[:, None, :]).reshape(len(z), -1)
-        cross = (spread.T @ spread).reshape(matrix.shape)
+        cross = np.dot(spread.T, spread).reshape(matrix.shape)
         for output in range(outputs):
             own = z * roots[:, [output]]
-            cross[output, :, output] = -(own.T @ own)
+            cross[output, :, output] = -np.dot(own.T, own)
         matrix -= cross
     return Gram(centre, matrix)
 

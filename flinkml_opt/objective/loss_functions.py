@@ -9,6 +9,7 @@ import numpy as np
 from flinkml_opt.errors import UsageError
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.losses import PartialLossFunction
+from flinkml_opt.objective.products import times, transposed_times
 from flinkml_opt.objective.summary import LabelSummary
 from flinkml_opt.objective.sums import LossSums
 from flinkml_opt.objective.vectors import Floats, Matrix, Task, WeightVector
@@ -30,12 +31,12 @@ class LinearPrediction(PredictionFunction):
     """p = w . x + b."""
 
     def predict(self, X: Matrix, weights: WeightVector) -> Floats:
-        p: Floats = X @ weights.weights.T
+        p = times(X, weights.weights.T)
         p += weights.intercept
         return p
 
     def gradient(self, X: Matrix, weights: WeightVector, r: Floats) -> WeightVector:
-        return WeightVector((X.T @ r).T, np.add.reduce(r))
+        return WeightVector(transposed_times(X, r).T, np.add.reduce(r))
 
 
 class LossFunction(ABC):

@@ -1,7 +1,7 @@
 """The pass that `Trainer` asks for: the loss and its derivatives at one point for each of many fits."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -13,6 +13,7 @@ from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.curvature import Diagonal, Gram, GramRequest, grams_of
 from flinkml_opt.objective.loss_functions import LossFunction, linear_partial_loss
 from flinkml_opt.objective.losses import HingeLoss, PartialLossFunction, class_signs
+from flinkml_opt.objective.products import times, transposed_times
 from flinkml_opt.objective.row_keys import row_keys
 from flinkml_opt.objective.row_terms import RowTerms, Smoothing, plain_terms, smoothed_terms, stretched_hinge
 from flinkml_opt.objective.sums import Query
@@ -137,13 +138,14 @@ class Probes(Query):
         for tile in block.tiles():
             tile_folds = None if folds is None else folds[start : start + tile.rows]
             start += tile.rows
-            products = iter(_products(tile.features, [point[:-1] for point in points]))
+            products = iter(_products(times, tile.features, [point[:-1] for point in points]))
             slopes = [
                 tally.add(tile, tile_folds, [next(products) + point[-1] for point in tally.points])
                 for tally in tallies
             ]
             if not block.held_out:
-                for tally, gradient in zip(tallies, _products(tile.features.T, slopes), strict=True):
+                gradients = _products(transposed_times, tile.features, slopes)
+                for tally, gradient in zip(tallies, gradients, strict=True):
                     tally.add_gradient(gradient)
         return [tally.finish(block) for tally in tallies]
 
@@ -255,11 +257,12 @@ def _weighted(values: Floats, weights: Floats | None, power: Any = np.asarray) -
     return weighted
 
 
-def _products(X: Matrix, factors: list[Floats]) -> list[Floats]:
-    """X times each factor."""
+def _products(product: Callable[[Matrix, Floats], Floats], X: Matrix, factors: list[Floats]) -> list[Floats]:
+    """The product of X with each factor."""
     outputs = factors[0].shape[1]
     if not isinstance(X, np.ndarray) or len(factors) * outputs < _FEWEST_STACKED:
-        return [X @ factor for factor in factors]
+        return [product(X, factor) for factor in factors]
     # Transposed, so that each column of the result is contiguous.
-    stacked = np.concatenate([factor.T for factor in factors]) @ X.T
+    stacked = np.concatenate([factor.T for factor in factors])
+    stacked = stacked @ X.T if product is times else product(X, stacked.T).T
     return [stacked[start : start + outputs].T for start in range(0, len(stacked), outputs)]
