@@ -13,9 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
 from botocore.config import Config
 
 from flinkml_opt import GradientDescent, LearningRateMethod, LogisticLoss, Trainer
+from flinkml_opt.dataflow.jobs import Job
+from flinkml_opt.dataflow.parcels import Post
 from tests.flink.support import require_java
 from tests.reference import points, problem, write_libsvm
 from tests.support import ROOT, command_line, require, run_command, run_json, wait_until
@@ -166,3 +170,15 @@ def test_a_killed_run_resumes_from_s3_and_leaks_no_secret(s3, tmp_path):
 def test_errors_name_the_cause(s3, flags, message):
     done = run_command("train", *s3.flags, *flags)
     assert done.returncode == 2 and message in done.stderr and SECRET not in done.stderr
+
+
+def test_slices_are_read_by_range_from_one_object(s3, monkeypatch):
+    monkeypatch.setattr(FileSystems, "_pipeline_options", PipelineOptions(s3.flags))
+    post = Post(Job("job", "s3://bucket/slicing", in_process=False, lasting=False))
+    slices = np.random.default_rng(0).normal(size=(3, 100_000))
+    parcels = post.send_slices(list(slices))
+    for number in (2, 0, 1):
+        np.testing.assert_array_equal(post.take(parcels[number]), slices[number])
+    (file,) = post.slice_files(of_all_jobs=False)
+    post.discard(file)
+    assert not post.slice_files(of_all_jobs=True)

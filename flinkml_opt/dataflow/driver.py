@@ -19,10 +19,11 @@ from flinkml_opt.dataflow.dataset import DATASET, Dataset, load_dataset
 from flinkml_opt.dataflow.engines.base import Engine
 from flinkml_opt.dataflow.job_length import JobLength
 from flinkml_opt.dataflow.jobs import Job, run_job
+from flinkml_opt.dataflow.merging import total_of
 from flinkml_opt.dataflow.parcels import Parcel
 from flinkml_opt.dataflow.planning import WarmStart, initial_weights, make_plan
 from flinkml_opt.dataflow.spreading import Apply, NumberWorkers
-from flinkml_opt.dataflow.stage import LATEST, Baton, Iterate, Loop, iterate, total_of
+from flinkml_opt.dataflow.stage import LATEST, Baton, Iterate, Loop, iterate, iterate_to_the_end
 from flinkml_opt.dataflow.staging import Feed, Staged, Stager
 from flinkml_opt.dataflow.stored import load, store
 from flinkml_opt.dataflow.workspace import Workspace
@@ -124,7 +125,7 @@ class Driver:
         self._dataset = None
         return False
 
-    def _run(self, stages: int, length: JobLength) -> None:
+    def _run(self, stages: int | None, length: JobLength) -> None:
         started, before = time.monotonic(), self._passes()
         shared = self._run_job(partial(self._build, stages=stages))
         if self.engine.in_process:
@@ -138,7 +139,7 @@ class Driver:
         self.jobs += 1
         return run_job(self.engine, self.workspace, build, lambda job: self._adopt(job.memory.values))
 
-    def _build(self, pipeline: Any, job: Job, stages: int) -> None:
+    def _build(self, pipeline: Any, job: Job, stages: int | None) -> None:
         loop = Loop(self.method, self.engine.parallelism, job)
         numbers = pipeline | NumberWorkers(loop.workers)
         if self._state is None:
@@ -148,8 +149,11 @@ class Driver:
                 Apply(_plan), loop, self.feed.options, self.feed.ordered, warm
             )
         else:
-            first = loop.baton(self.dataset.plan.summary, self.dataset.rows, self._state)
+            first = loop.baton(self.dataset.plan.summary, self.dataset.rows, self._state, first=True)
             baton = pipeline | "Checkpoint" >> beam.Create([first])
+        if stages is None:
+            iterate_to_the_end(numbers, baton, loop)
+            return
         baton = iterate(numbers, baton, loop, stages)
         if not job.in_process:
             baton | "Save" >> beam.Map(_save, loop)
@@ -194,7 +198,7 @@ def _plan(parts: list[Staged], loop: Loop, options: DataOptions, ordered: bool, 
         state = solver.start(initial_weights(plan, solver, warm))
         dataset = Dataset(plan, staged.in_order(), ordered)
         store(storage.join(loop.job.folder, DATASET), dataset, durable=loop.job.lasting)
-        return loop.baton(plan.summary, dataset.rows, state)
+        return loop.baton(plan.summary, dataset.rows, state, first=True)
 
 
 def _add_held_out(parts: list[Staged], job: Job) -> None:
@@ -216,6 +220,6 @@ def _save(baton: Baton, loop: Loop) -> None:
             loop.post.discard(parcel)
 
 
-def _store_total(group: Any, loop: Loop, baton: Baton, path: str) -> None:
-    with loop.working():
-        store(path, total_of(group, loop, baton))
+def _store_total(group: Any, loop: Loop, baton: Baton, path: str) -> list[Baton]:
+    store(path, total_of(group, baton.rows, loop.post))
+    return []

@@ -20,9 +20,12 @@ class JobLength:
     def for_input(cls, engine: Engine, fixed: int | None, input_bytes: int) -> "JobLength":
         return cls(engine, fixed, input_bytes / engine.parallelism / _BYTES_PER_SECOND)
 
-    def stages(self, likely_passes: int, most_passes: int) -> int:
+    def stages(self, likely_passes: int, most_passes: int) -> int | None:
+        """None for a job that loops until the solver stops."""
         if self.fixed:
             return min(self.fixed, most_passes)
+        if self.engine.loops:
+            return None
         costs = self.engine.costs
         # Stages that turn out idle are insurance against one more job, and worth half its price.
         spare = min(int(costs.job_seconds / costs.stage_seconds / 2), likely_passes)

@@ -5,6 +5,7 @@ from operator import itemgetter
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 
 # No worker merges more results than this. Each further level costs a shuffle.
 FAN_IN = 16
@@ -40,8 +41,17 @@ class NumberWorkers(beam.PTransform):
         super().__init__()
         self._workers = workers
 
-    def expand(self, pipeline: Any) -> Any:
-        return pipeline | beam.Create(range(self._workers))
+    def expand(self, begin: Any) -> Any:
+        if not isinstance(begin.pipeline.runner, FnApiRunner):
+            return begin | beam.Create(range(self._workers))
+        # This runner deals out groups in turn too, and takes 50 ms longer to set up a `Create`.
+        keys = begin | beam.Impulse() | beam.ParDo(_Keys(), self._workers)
+        return keys | beam.GroupByKey() | beam.ParDo(Apply(itemgetter(0)))
+
+
+class _Keys(StatelessDoFn):
+    def process(self, impulse: bytes, count: int) -> Any:
+        return [(number, None) for number in range(count)]
 
 
 class Gather(beam.PTransform):
@@ -56,9 +66,8 @@ class Gather(beam.PTransform):
 
     def expand(self, numbered: Any) -> Any:
         addressed = numbered | beam.ParDo(Apply(address))
-        return one_group(addressed, self._workers, self._merge, *self._side_inputs) | beam.ParDo(
-            Apply(results_of)
-        )
+        group = one_group(addressed, self._workers, _merge_group, self._merge, *self._side_inputs)
+        return group | beam.ParDo(Apply(results_of))
 
 
 def address(numbered: tuple[int, Any]) -> Any:
@@ -66,15 +75,19 @@ def address(numbered: tuple[int, Any]) -> Any:
     return numbered[0] // FAN_IN, numbered
 
 
-def one_group(addressed: Any, workers: int, merge: Callable[..., Any], *side_inputs: Any) -> Any:
-    """The middle of `Gather`, for a caller whose own DoFns call `address` and `results_of`."""
-    while workers > FAN_IN:
+def merge_levels(workers: int) -> int:
+    """The rounds of merging that leave at most `FAN_IN` results."""
+    return 0 if workers <= FAN_IN else 1 + merge_levels(-(-workers // FAN_IN))
+
+
+def one_group(addressed: Any, workers: int, merge_group: Callable[..., Any], *side_inputs: Any) -> Any:
+    """The shuffles of a tree. `merge_group(group, levels left, *side_inputs)` addresses what it merges."""
+    for left in reversed(range(merge_levels(workers))):
         addressed = (
             addressed
-            | f"Group{workers}" >> beam.GroupByKey()
-            | f"Merge{workers}" >> beam.ParDo(Apply(_merge_group), merge, *side_inputs)
+            | f"Group{left}" >> beam.GroupByKey()
+            | f"Merge{left}" >> beam.ParDo(Apply(merge_group), left, *side_inputs)
         )
-        workers = -(-workers // FAN_IN)
     return addressed | beam.GroupByKey()
 
 
@@ -83,5 +96,5 @@ def results_of(group: Any) -> list[Any]:
     return [result for _, result in sorted(group[1], key=itemgetter(0))]
 
 
-def _merge_group(group: Any, merge: Callable[..., Any], *side_inputs: Any) -> Any:
+def _merge_group(group: Any, levels_left: int, merge: Callable[..., Any], *side_inputs: Any) -> Any:
     return address((group[0], merge(results_of(group), *side_inputs)))

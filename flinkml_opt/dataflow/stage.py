@@ -5,8 +5,10 @@ and it would send wide gradients through the runner as single records.
 """
 
 import contextlib
+import dataclasses
+import math
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,18 +18,20 @@ from apache_beam.pvalue import AsSingleton
 from apache_beam.transforms.window import GlobalWindows
 
 from flinkml_opt.dataflow.dataset import blocks_of, load_dataset
+from flinkml_opt.dataflow.engines.looping import FRESH_SIDE_INPUTS, Repeat
 from flinkml_opt.dataflow.gradient_sum import GradientSum
 from flinkml_opt.dataflow.jobs import Job
+from flinkml_opt.dataflow.merging import Tree, merge_group, partials_of, total_of
 from flinkml_opt.dataflow.parcels import Parcel, Post
-from flinkml_opt.dataflow.spreading import Apply, StatelessDoFn, address, one_group, results_of
-from flinkml_opt.errors import EngineError
-from flinkml_opt.objective.accumulation import merge_all
+from flinkml_opt.dataflow.spreading import StatelessDoFn, one_group
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.summary import DataSummary
 from flinkml_opt.solvers.base import Method
 
 # Under this name, a step in the driver's process shows it the newest (summary, state).
 LATEST = "latest"
+
+Step = Callable[[Any, "Loop", "Baton"], list["Baton"]]
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,8 @@ class Baton:
     state: Parcel
     # None once the solver has stopped. The stages that are left then do no work.
     query: Parcel | None
-
-
-@dataclass(frozen=True)
-class _Partial:
-    rows: int
-    sums: Parcel | None
+    # Files that earlier passes have left. The workers share out their removal, which would hold up a step.
+    litter: Sequence[Parcel] = ()
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,17 @@ class Loop:
     def working(self) -> contextlib.AbstractContextManager[Any]:
         return self.job.working() if self.job else np.errstate(all="ignore")
 
-    def baton(self, summary: DataSummary, rows: int, state: Any) -> Baton:
+    def tree(self, summary: DataSummary) -> Tree:
+        return Tree.for_weights(self.workers, math.prod(summary.weights_shape))
+
+    def baton(self, summary: DataSummary, rows: int, state: Any, *, first: bool = False) -> Baton:
+        """Only the `first` of a job clears up after other jobs, lest one that outlived its driver do harm."""
         query = self.method.solver(summary).query(state)
         if self.job and self.job.in_process:
             self.job.memory.values[LATEST] = summary, state
-        return Baton(summary, rows, self.post.send(state), None if query is None else self.post.send(query))
+        litter = self.post.slice_files(of_all_jobs=first) if self.tree(summary).slices > 1 else ()
+        asked = None if query is None else self.post.send(query)
+        return Baton(summary, rows, self.post.send(state), asked, litter)
 
     def blocks(self, element: Any) -> Iterator[Block]:
         if self.job is None:
@@ -88,16 +94,23 @@ def iterate(data: Any, baton: Any, loop: Loop, stages: int) -> Any:
     return baton
 
 
+def iterate_to_the_end(data: Any, baton: Any, loop: Loop) -> None:
+    """The stages of one iteration, which an engine that `loops` runs until the solver stops."""
+    baton | Repeat(lambda baton: data | "Pass" >> Iterate(loop, baton, _step_unless_last))
+
+
 class Iterate(beam.PTransform):
-    def __init__(self, loop: Loop, baton: Any, step: Callable[..., Any] | None = None) -> None:
+    """`step(group of partial sums, loop, baton)` gives the list of elements to put out."""
+
+    def __init__(self, loop: Loop, baton: Any, step: Step | None = None) -> None:
         super().__init__()
         self._loop, self._baton, self._step = loop, baton, step or _step
 
     def expand(self, data: Any) -> Any:
         baton = AsSingleton(self._baton)
         partials = data | "GradientSum" >> beam.ParDo(_SumBundle(self._loop), baton)
-        group = one_group(partials, self._loop.workers, _merge_partials, self._loop)
-        return group | "Step" >> beam.ParDo(Apply(self._step), self._loop, baton)
+        group = one_group(partials, self._loop.workers, _merge_group, self._loop)
+        return group | "Step" >> beam.ParDo(_TakeStep(self._loop, self._step), baton)
 
 
 class _SumBundle(StatelessDoFn):
@@ -106,19 +119,23 @@ class _SumBundle(StatelessDoFn):
 
     def start_bundle(self) -> None:
         self._worker: int | None = None
+        self._tree = Tree(self._loop.workers)
         self._rows = 0
         self._open: tuple[GradientSum, Any, Any] | None = None
 
-    def process(self, element: Any, baton: Baton) -> None:
+    def process(self, element: Any, baton: Baton, window: Any = FRESH_SIDE_INPUTS) -> None:
         loop = self._loop
         self._worker = element if loop.job else secrets.randbelow(loop.workers)
-        if baton.query is None:
-            return
         with loop.working():
+            for parcel in baton.litter[self._worker :: loop.workers]:
+                loop.post.discard(parcel)
+            if baton.query is None:
+                return
             if self._open is None:
                 combiner = GradientSum(loop.method.solver(baton.summary).loss_function)
                 query = loop.post.read(baton.query)
                 self._open = combiner, combiner.create_accumulator(query), query
+                self._tree = loop.tree(baton.summary)
             combiner, accumulator, query = self._open
             for block in loop.blocks(element):
                 combiner.add_input(accumulator, block, query)
@@ -128,36 +145,35 @@ class _SumBundle(StatelessDoFn):
         if self._worker is not None:
             with self._loop.working():
                 sums = self._open[0].extract_output(*self._open[1:]) if self._open else None
-                partial = _Partial(self._rows, None if sums is None else self._loop.post.send(sums))
+                partials = list(partials_of(self._worker, self._rows, sums, self._tree, self._loop.post))
             self._open = None
-            yield GlobalWindows.windowed_value(address((self._worker, partial)))
+            yield from map(GlobalWindows.windowed_value, partials)
 
 
-def total_of(group: Any, loop: Loop, baton: Baton) -> Any:
-    """The sums of a whole pass."""
-    partials = results_of(group)
-    if (rows := sum(partial.rows for partial in partials)) != baton.rows:
-        raise EngineError(f"a pass summed {rows:,} rows of {baton.rows:,}: the runner lost or repeated work")
-    return _merge(partials, loop)
+class _TakeStep(StatelessDoFn):
+    def __init__(self, loop: Loop, step: Step) -> None:
+        self._loop, self._step = loop, step
+
+    def process(self, group: Any, baton: Baton, window: Any = FRESH_SIDE_INPUTS) -> list[Baton]:
+        with self._loop.working():
+            return self._step(group, self._loop, baton)
 
 
-def _merge(partials: Iterable[_Partial], loop: Loop) -> Any:
-    return merge_all(loop.post.take(partial.sums) for partial in partials if partial.sums)
-
-
-def _merge_partials(partials: list[_Partial], loop: Loop) -> _Partial:
+def _merge_group(group: Any, levels_left: int, loop: Loop) -> Any:
     with loop.working():
-        sums = _merge(partials, loop)
-        return _Partial(sum(part.rows for part in partials), None if sums is None else loop.post.send(sums))
+        return merge_group(group, levels_left, loop.post)
 
 
-def _step(group: Any, loop: Loop, baton: Baton) -> Baton:
+def _step(group: Any, loop: Loop, baton: Baton) -> list[Baton]:
     if baton.query is None:
-        return baton
-    with loop.working():
-        solver = loop.method.solver(baton.summary)
-        state = solver.advance(loop.post.read(baton.state), total_of(group, loop, baton))
-        following = loop.baton(baton.summary, baton.rows, state)
-        loop.post.discard(baton.state)
-        loop.post.discard(baton.query)
-        return following
+        return [dataclasses.replace(baton, litter=())]
+    solver = loop.method.solver(baton.summary)
+    state = solver.advance(loop.post.read(baton.state), total_of(group, baton.rows, loop.post))
+    following = loop.baton(baton.summary, baton.rows, state)
+    loop.post.discard(baton.state)
+    loop.post.discard(baton.query)
+    return [following]
+
+
+def _step_unless_last(group: Any, loop: Loop, baton: Baton) -> list[Baton]:
+    return [following for following in _step(group, loop, baton) if following.query]

@@ -14,6 +14,7 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner
 from flinkml_opt.cores import available_cores
 from flinkml_opt.dataflow.engines.base import Costs, Engine
 from flinkml_opt.dataflow.engines.flags import given_in, refuse_unknown_flags
+from flinkml_opt.dataflow.engines.looping import LoopingRunner
 from flinkml_opt.dataflow.engines.shortcuts import stop_timing_transforms, with_remembered_views
 from flinkml_opt.errors import UsageError
 
@@ -36,14 +37,14 @@ class DirectEngine(Engine):
         direct = self._options.view_as(groups.DirectOptions)
         workers = direct.direct_num_workers if "direct_num_workers" in given_in(options, type(direct)) else 0
         self.parallelism = asked_parallelism(options) or workers or available_cores()
-        self.in_process = direct.direct_running_mode != "multi_processing"
+        self.in_process = self.loops = direct.direct_running_mode != "multi_processing"
         direct.direct_num_workers = self.parallelism
         stop_timing_transforms()
         self._options.view_as(groups.TypeOptions).pipeline_type_check = False
 
     def run(self, build: Callable[[Any], object], while_waiting: Callable[[], None] = lambda: None) -> None:
         # By its name, DirectRunner would first try to download another engine.
-        pipeline = beam.Pipeline(fn_runner.FnApiRunner(), self._options)
+        pipeline = beam.Pipeline(LoopingRunner(), self._options)
         shutil.rmtree(pipeline.local_tempdir)
         build(pipeline)
         in_background(lambda: pipeline.runner.run_pipeline(pipeline, self._options), while_waiting)
