@@ -9,13 +9,17 @@ from scipy import sparse
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.products import transposed_times
 from flinkml_opt.objective.row_keys import uniform
+from flinkml_opt.objective.survey import ranges_of
 from flinkml_opt.objective.vectors import Floats, Matrix
 from flinkml_opt.serialization import storable
 
 # No row's chance of being sampled is below this share of the rate, which bounds its weight.
 LEAST_CHANCE = 0.5
 _PIECE_VALUES = 1 << 17
-_CACHE_LINE_ROWS = 8
+_ROWS_FOR_A_MEAN = 1024
+_CACHE_LINE_BYTES = 64
+# The rows after the last whole run are never drawn, so they must be a small share.
+_LEAST_ROWS_FOR_RUNS = 512
 
 
 @storable("diagonal")
@@ -50,6 +54,8 @@ class GramRequest:
     rate: float
     # Whether one matrix holds all classes and their cross terms, or each class has its own.
     coupled: bool
+    # Whether to take the columns' ranges over the rows that are summed.
+    ranges: bool = False
 
 
 @storable("gram")
@@ -62,9 +68,13 @@ class Gram:
 
     centre: Floats
     matrix: Floats
+    # How far each column gets from the centre that was asked for.
+    extent: Floats | None = None
 
     def merge(self, other: Self) -> Self:
         self.matrix += other.about(self.centre).matrix
+        if self.extent is not None and other.extent is not None:
+            np.maximum(self.extent, other.extent, out=self.extent)
         return self
 
     def about(self, centre: Floats) -> "Gram":
@@ -86,47 +96,71 @@ def grams_of(block: Block, request: GramRequest, curvature: Floats, coupling: Fl
 def gram_seconds(columns: float, values: float, outputs: int = 1) -> tuple[float, float]:
     """One core's time for a row with `values` non-zeros, by dense products and by sparse ones."""
     size = columns * outputs
-    return size * size / 55e9 + size * 1.5e-9, (values * values * 3e-9 + values * 2e-8 if outputs == 1 else 1)
+    return size * size / 55e9 + size * 3e-9, (values * values * 3e-9 + values * 2e-8 if outputs == 1 else 1)
 
 
 def _gram(block: Block, request: GramRequest, curvature: Floats, coupling: Floats | None) -> Gram:
     X = block.features
     if request.rate < 1:
-        rows, chances = _sample(block, request, curvature.sum(axis=1))
-        X = X.T.take(rows, axis=1).T if block.is_dense and X.flags.f_contiguous else X[rows]
+        importance = curvature[:, 0] if curvature.shape[1] == 1 else curvature.sum(axis=1)
+        X, rows, chances = _sample(block, request, importance)
         curvature = curvature[rows] / chances[:, None]
         coupling = None if coupling is None else coupling[rows] / np.sqrt(chances)[:, None]
     if request.columns is not None:
         X = X[:, request.columns]
-    centre = request.centre
-    if centre is None:
-        shares = curvature.sum(axis=1)
-        centre = transposed_times(X, shares) / (shares.sum() or 1.0)
-    if not block.is_dense:
-        dense_time, sparse_time = gram_seconds(X.shape[1], X.nnz / max(X.shape[0], 1), curvature.shape[1])
-        if sparse_time < dense_time:
-            return _sparse_gram(X, curvature[:, 0], centre)
-    return _dense_gram(X, curvature, coupling, centre)
+    centre = _near_mean(X, curvature) if request.centre is None else request.centre
+    values = X.size / max(X.shape[0], 1)
+    dense_time, sparse_time = gram_seconds(X.shape[1], values, curvature.shape[1])
+    if not block.is_dense and sparse_time < dense_time:
+        gram = _sparse_gram(X, curvature[:, 0], centre)
+    else:
+        gram = _dense_gram(X, curvature, coupling, centre)
+    if request.ranges:
+        lowest, highest = ranges_of(X) if X.shape[0] else (centre, centre)
+        gram.extent = np.maximum(highest - centre, centre - lowest)
+    return gram
 
 
-def _sample(block: Block, request: GramRequest, importance: Floats) -> tuple[np.ndarray, Floats]:
-    """Rows drawn by their importance, and the chance that each had."""
-    run = _CACHE_LINE_ROWS if block.is_dense and block.features.flags.f_contiguous else 1
-    if "curvature draws" not in block.memo:
-        runs = np.arange(0, block.rows, run, dtype=np.uint64) + np.uint64(block.first_row or 0)
-        block.memo["curvature draws"] = uniform(runs, 0).astype(np.float32)
+def _near_mean(X: Matrix, curvature: Floats) -> Floats:
+    if isinstance(X, np.ndarray) and len(X) > 4 * _ROWS_FOR_A_MEAN:
+        some = slice(None, None, len(X) // _ROWS_FOR_A_MEAN)
+        if curvature[some].sum() * some.step > 0.5 * curvature.sum():
+            X, curvature = X[some].copy(), curvature[some]
+    shares = curvature.sum(axis=1)
+    return transposed_times(X, shares) / (shares.sum() or 1.0)
+
+
+def _sample(block: Block, request: GramRequest, importance: Floats) -> tuple[Matrix, np.ndarray, Floats]:
+    """Rows drawn by their importance: their features, their numbers, and the chance that each had."""
+    X = block.features
     if not block.is_dense:
         # A row matters as much as its share of each of its columns, so those of a rare column are all kept.
-        squares = _squared(block.features)
+        squares = _squared(X)
         totals = squares.T @ importance
         columns = slice(None) if request.columns is None else request.columns
         rarity = np.zeros_like(totals)
         rarity[columns] = 1.0 / np.maximum(totals[columns], 1e-200)
         importance = importance * (squares @ rarity)
-    chances = importance * (request.rate / (importance.mean() or 1.0))
-    np.clip(chances, LEAST_CHANCE * request.rate, 1.0, out=chances)
-    rows = np.flatnonzero(block.memo["curvature draws"].repeat(run)[: block.rows] < chances)
-    return rows, chances[rows]
+    elif X.strides[0] == X.itemsize and block.rows >= _LEAST_ROWS_FOR_RUNS:
+        # In column order, a line of the cache holds a run of rows, and one row costs as much as its run.
+        run = _CACHE_LINE_BYTES // X.itemsize
+        whole = block.rows - block.rows % run
+        runs, chances = _draw(block, request.rate, importance[:whole].reshape(-1, run) @ np.ones(run))
+        lines = X[:whole].T.view(f"V{_CACHE_LINE_BYTES}")[:, runs]
+        rows = np.add.outer(run * runs, np.arange(run)).ravel()
+        return np.ascontiguousarray(lines).view(X.dtype).T, rows, chances.repeat(run)
+    rows, chances = _draw(block, request.rate, importance)
+    return X[rows], rows, chances
+
+
+def _draw(block: Block, rate: float, importance: Floats) -> tuple[np.ndarray, Floats]:
+    if "curvature draws" not in block.memo:
+        places = np.arange(len(importance), dtype=np.uint64) + np.uint64(block.first_row or 0)
+        block.memo["curvature draws"] = uniform(places, 0).astype(np.float32)
+    chances = importance * (rate / (importance.mean() or 1.0))
+    np.clip(chances, LEAST_CHANCE * rate, 1.0, out=chances)
+    drawn = np.flatnonzero(block.memo["curvature draws"] < chances)
+    return drawn, chances[drawn]
 
 
 def _dense_gram(X: Matrix, curvature: Floats, coupling: Floats | None, centre: Floats) -> Gram:

@@ -36,7 +36,7 @@ class Survey:
             return None
         X, survey = block.features, cls(None, None, None)
         if request.ranges:
-            survey.lowest, survey.highest = _ranges(X)
+            survey.lowest, survey.highest = ranges_of(X)
         if len(request.standardized):
             chosen = X if len(request.standardized) == X.shape[1] else X[:, request.standardized]
             if not block.is_dense and chosen.nnz > 0.3 * block.rows * chosen.shape[1]:
@@ -54,7 +54,8 @@ class Survey:
         return self
 
 
-def _ranges(X: Matrix) -> tuple[Floats, Floats]:
+def ranges_of(X: Matrix) -> tuple[Floats, Floats]:
+    """The lowest and the highest value in each column."""
     rows, width = X.shape
     if not isinstance(X, np.ndarray):
         columns = X.tocsc()

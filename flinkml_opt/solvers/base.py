@@ -10,7 +10,7 @@ sums hold only numbers, and are `@storable`, so nothing that is read back is eve
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from flinkml_opt.objective.loss_functions import LossFunction
 from flinkml_opt.objective.summary import DataSummary
@@ -102,6 +102,10 @@ class Method(ABC):
     def picks_rows(self) -> bool:
         """Whether passes take scattered rows, so that dense blocks are best stored row by row."""
         return False
+
+    def with_small_sums(self) -> Self:
+        """The method for a pipeline that has no work directory, where a pass's sums are one record."""
+        return self
 
     @abstractmethod
     def solver(self, summary: DataSummary) -> Solver[Any]:

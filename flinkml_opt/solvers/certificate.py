@@ -78,7 +78,10 @@ class Evidence:
         problem = self.problem
         if problem.is_quadratic:
             return True
-        extent = self.columns.extent(self.metric.centre)
+        extent, asked = self.columns.extent(self.metric.centre), fit.probe.gram
+        if extent is None and asked and asked.ranges:
+            # Only the rows that were summed are credited with curvature.
+            extent = self.reading.grams[0].extent + np.abs(self.metric.centre - asked.centre)
         if extent is None:
             return False
         moves = extent[:, None] * np.abs(step[:-1])

@@ -31,13 +31,18 @@ class Descent:
     refresh: Refresh
 
     def begin(
-        self, constant: float, fold: int | None, target: int | None, start: Floats | None = None
+        self,
+        constant: float,
+        fold: int | None,
+        target: int | None,
+        start: Floats | None = None,
+        near: bool = False,
     ) -> Fit:
         problem = self.problem
         point = problem.cold_start(target) if start is None else start
         lift = 0.0 if problem.bends_gently or problem.is_hinge else 0.1 / problem.unit
         smoothing = problem.first_smoothing(warm=start is not None)
-        return Fit(constant, Probe(point, fold, target, smoothing, lift, *self.refresh.first()))
+        return Fit(constant, Probe(point, fold, target, smoothing, lift, *self.refresh.first(near)))
 
     def advance(self, before: Fit, reading: Reading, columns: Columns) -> Fit:
         fit, probe = replace(before), before.probe

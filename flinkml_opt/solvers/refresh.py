@@ -1,12 +1,12 @@
 """Which parts of the Hessian the next pass of a fit should measure."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from flinkml_opt.objective.curvature import GramRequest
+from flinkml_opt.objective.curvature import LEAST_CHANCE, GramRequest
 from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.solvers.certificate import Evidence
 from flinkml_opt.solvers.costs import Costs
@@ -14,6 +14,8 @@ from flinkml_opt.solvers.fit import Fit
 
 # A metric is kept until the objective has fallen by this share.
 _DRIFT = 1e-3
+# With less than this share of the objective left to gain, the Hessian hardly changes any more.
+_NEAR = 4e-3
 _FIRST_WORKING_SET = 400
 _ALWAYS_NEWTON = 200
 _TRIFLING_PRODUCTS = 2_000_000
@@ -43,11 +45,23 @@ class Refresh:
             return True
         return costs.passes_for(features, costs.rate(features)) <= (6 if easy else 25)
 
-    def first(self) -> Wants:
+    @property
+    def surveys_ranges(self) -> bool:
+        """Whether the first pass takes each column's range over all rows, which doubles its time.
+
+        Without an L2 term, steps need them. With one, only the Newton decrement does, and only of its sample.
+        """
+        costs, problem = self.costs, self.costs.problem
+        if not problem.norm.shares[1]:
+            return costs.is_narrow
+        samples = costs.is_dense and costs.rate(problem.summary.features) < 1
+        return self.is_newton and not (problem.is_quadratic or samples)
+
+    def first(self, near: bool) -> Wants:
         if not self.is_newton:
             return True, None
         problem = self.costs.problem
-        rate = self.costs.rate(problem.summary.features, rough=not problem.is_quadratic)
+        rate = self.costs.rate(problem.summary.features, rough=not (near or problem.is_quadratic))
         return False, GramRequest(None, None, rate, coupled=True)
 
     def next(self, fit: Fit, evidence: Evidence, point: Floats) -> Wants:
@@ -56,7 +70,7 @@ class Refresh:
         unsettled = (drifted and not problem.is_quadratic) or bool(problem.kink)
         if self.is_newton:
             settled = problem.is_quadratic and fit.rate >= self._rate(problem.summary.features, fit.effort)
-            return (False, None) if settled else self._request(fit, evidence, None)
+            return (False, None) if settled else self._newton_request(fit, evidence)
         if evidence.has_stopped(fit, fit.decrements[-1]) and not (fit.probe.diagonal or fit.probe.gram):
             # Only a fresh metric can confirm that.
             return (
@@ -77,6 +91,22 @@ class Refresh:
         # Dense columns share their rows, so their curvatures mostly change together, as L-BFGS can tell.
         reshaped = unsettled and (bool(problem.kink) or not self.costs.is_dense)
         return (reshaped or overdue) and not metric.matrices, None
+
+    def _newton_request(self, fit: Fit, evidence: Evidence) -> Wants:
+        """Near the end, a sampled Hessian is sized to certify the next point, or left out if none could."""
+        problem, gram = self.costs.problem, self._request(fit, evidence, None)[1]
+        assert gram is not None
+        rate, left = gram.rate, evidence.relative(fit.decrements[-1])
+        ranges = evidence.columns.lowest is None and not problem.is_quadratic
+        if rate < 1 and left < _NEAR and problem.bends_gently and fit.effort == 1 and not fit.struggled:
+            # What a step leaves: the sample's error, and the change in the Hessian along the way.
+            error = 2 * evidence.here.point.size / (fit.rate * problem.summary.rows)
+            sufficient = 2 * left * (error + left) / (LEAST_CHANCE * problem.tolerance)
+            if sufficient <= 2 * rate:
+                rate = min(max(sufficient, self.costs.rate(problem.summary.features, rough=True)), 1.0)
+            elif not fit.age and not evidence.penalty.has_l1:
+                return False, None
+        return False, replace(gram, rate=rate, ranges=ranges and left < _NEAR)
 
     def _dense_part_pays(self, fit: Fit, evidence: Evidence, unsettled: bool) -> bool:
         costs, problem, tolerance = self.costs, self.costs.problem, self.costs.problem.tolerance

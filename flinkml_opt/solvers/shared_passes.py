@@ -11,6 +11,7 @@ from flinkml_opt.errors import InputError, UsageError
 from flinkml_opt.objective.loss_functions import GenericLossFunction
 from flinkml_opt.objective.moments import standardized_features
 from flinkml_opt.objective.probes import Probes, Readings
+from flinkml_opt.objective.row_sample import RowSample, SampledRows
 from flinkml_opt.objective.survey import SurveyRequest
 from flinkml_opt.objective.vectors import Floats, WeightVector
 from flinkml_opt.serialization import storable
@@ -18,6 +19,7 @@ from flinkml_opt.solvers.base import Progress, Solution, Solver
 from flinkml_opt.solvers.costs import Costs
 from flinkml_opt.solvers.descent import Descent
 from flinkml_opt.solvers.fit import Fit
+from flinkml_opt.solvers.head_start import fit_to_sample, sample_for
 from flinkml_opt.solvers.lambda_path import PATH_LENGTH, LambdaPath, lambdas_for
 from flinkml_opt.solvers.metric import curvature_by_feature
 from flinkml_opt.solvers.penalty import Columns
@@ -44,6 +46,9 @@ class State:
     path: LambdaPath | None = None
     # At the start of a wave all its lambdas ask the same, so only the first one's fits do.
     in_unison: bool = False
+    # Whether the next pass takes a sample to start from and, once it has, the objective that start must beat.
+    sampling: bool = False
+    to_beat: float = math.inf
 
 
 class SharedPasses(Solver[State]):
@@ -75,24 +80,27 @@ class SharedPasses(Solver[State]):
             else problem.points_of(initial_weights)
         )
         starts = zip(problem.targets, points, strict=True)
-        return State(
-            0, [self._descent.begin(float(constant), None, target, point) for target, point in starts]
-        )
+        fits = [self._descent.begin(float(constant), None, target, point) for target, point in starts]
+        return State(0, fits, sampling=initial_weights is None and self._sample() is not None)
 
-    def query(self, state: State) -> Probes | None:
+    def query(self, state: State) -> Probes | RowSample | None:
+        if state.sampling:
+            return self._sample()
         asking = state.fits[: self._fits_per_lambda] if state.in_unison else state.fits
         probes = [fit.probe for fit in asking if fit.outcome is None]
         if not probes or state.passes >= self._training.max_passes:
             return None
-        # The Newton decrement needs them. L-BFGS with an L2 term has its duality gap.
-        ranges = self._descent.refresh.is_newton or (
-            self._costs.is_narrow and not self._problem.norm.shares[1]
+        survey = (
+            None
+            if state.columns
+            else SurveyRequest(self._descent.refresh.surveys_ranges, self._standardized())
         )
-        survey = None if state.columns else SurveyRequest(ranges, self._standardized())
         return Probes(probes, survey, self._training.cv or 0, self._training.seed)
 
-    def advance(self, state: State, sums: Readings) -> State:
+    def advance(self, state: State, sums: Readings | SampledRows) -> State:
         state, problem = replace(state, passes=state.passes + 1, in_unison=False), self._problem
+        if isinstance(sums, SampledRows):
+            return self._started_from(sums, replace(state, sampling=False))
         if state.columns is None:
             if sums.survey is None:
                 raise InputError("no row has a weight above 0")
@@ -102,6 +110,12 @@ class SharedPasses(Solver[State]):
             state = replace(state, columns=columns)
             if self._training.chooses_lambda:
                 return self._next_wave(state, LambdaPath(self._lambdas(sums, columns), [], [], []), [])
+            if (
+                state.to_beat < math.inf
+                and not sums.readings[0].loss / sums.readings[0].weight <= state.to_beat
+            ):
+                # The sample missed something, such as an outlier.
+                return replace(state, fits=[self._descent.begin(state.fits[0].constant, None, None)])
         assert state.columns is not None
         readings = cycle(sums.readings)
         scouting = state.path is not None and bool(state.path.remaining)
@@ -126,6 +140,20 @@ class SharedPasses(Solver[State]):
     def solution(self, state: State) -> Solution:
         refuse_unfinished(self._problem, state.fits, state.passes)
         return solution_of(self._training, self._descent.refresh, state.fits, state.passes, state.path)
+
+    def _sample(self) -> RowSample | None:
+        training = self._training
+        allowed = training.may_sample and not training.chooses_lambda and self._descent.refresh.is_newton
+        return sample_for(self._costs) if allowed else None
+
+    def _started_from(self, sample: SampledRows, state: State) -> State:
+        constant, survey = state.fits[0].constant, SurveyRequest(False, self._standardized())
+        if (start := fit_to_sample(sample.block(), self._costs, constant, survey)) is None:
+            return state
+        point, to_beat = start
+        return replace(
+            state, fits=[self._descent.begin(constant, None, None, point, near=True)], to_beat=to_beat
+        )
 
     def _next_wave(self, state: State, path: LambdaPath, last: list[Fit]) -> State:
         """Fits for the next lambdas, each from where its like ended, or else the best lambda's."""

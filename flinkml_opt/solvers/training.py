@@ -1,9 +1,9 @@
 """The settings of `Trainer`, checked, and the solver that they lead to."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from flinkml_opt.errors import UsageError
 from flinkml_opt.objective.loss_functions import LossFunction, linear_partial_loss
@@ -33,6 +33,8 @@ class Training(Method):
     seed: int
     # What the engine charges for a pass, in seconds. The higher it is, the more each pass measures.
     pass_price: float = 0.05
+    # Whether a pass may bring a sample of the rows, which is up to 80 MB, to the step.
+    may_sample: bool = True
 
     def __post_init__(self) -> None:
         if self.loss_function is not None and linear_partial_loss(self.loss_function) is None:
@@ -92,4 +94,9 @@ class Training(Method):
 
     def settings(self) -> dict[str, Any]:
         # A run with a higher limit resumes from the checkpoint of one that fell short.
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "max_passes"}
+        return {
+            f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("max_passes", "may_sample")
+        }
+
+    def with_small_sums(self) -> Self:
+        return replace(self, may_sample=False)
