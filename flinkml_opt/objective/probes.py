@@ -260,9 +260,7 @@ def _weighted(values: Floats, weights: Floats | None, power: Any = np.asarray) -
 def _products(product: Callable[[Matrix, Floats], Floats], X: Matrix, factors: list[Floats]) -> list[Floats]:
     """The product of X with each factor."""
     outputs = factors[0].shape[1]
-    if not isinstance(X, np.ndarray) or len(factors) * outputs < _FEWEST_STACKED:
+    if not isinstance(X, np.ndarray) or len(factors) == 1 or len(factors) * outputs < _FEWEST_STACKED:
         return [product(X, factor) for factor in factors]
-    # Transposed, so that each column of the result is contiguous.
-    stacked = np.concatenate([factor.T for factor in factors])
-    stacked = stacked @ X.T if product is times else product(X, stacked.T).T
-    return [stacked[start : start + outputs].T for start in range(0, len(stacked), outputs)]
+    stacked = product(X, np.concatenate([factor.T for factor in factors]).T)
+    return [stacked[:, start : start + outputs] for start in range(0, stacked.shape[1], outputs)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
+from flinkml_opt.cores import on_all_cores
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk
 from flinkml_opt.data.vectors import chunk_of_vectors
@@ -117,9 +118,10 @@ class Optimizer(ABC):
     def fit_chunks(self, chunks: Sequence[Chunk], data_options: DataOptions, initial: Any = None) -> Fit:
         """Fit parsed rows in this process, without Beam."""
         method, warm = self.method(), _warm(initial)
-        plan = make_plan(merge_profiles(chunk.profile() for chunk in chunks), data_options, method, warm)
+        profiles = on_all_cores(lambda chunk: chunk.profile(), chunks)
+        plan = make_plan(merge_profiles(profiles), data_options, method, warm)
         solver = method.solver(plan.summary)
-        blocks = [plan.encoding.block(chunk) for chunk in chunks]
+        blocks = on_all_cores(plan.encoding.block, chunks)
         solution = solve_in_memory(solver, blocks, initial_weights(plan, solver, warm))
         return Fit(solution, plan, solver.loss_function)
 

@@ -1,15 +1,14 @@
 """The loop over blocks that are in this process's memory."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from flinkml_opt.cores import available_cores
+from flinkml_opt.cores import available_cores, on_all_cores
 from flinkml_opt.objective.accumulation import add_block, merge_all
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.loss_functions import LossFunction
@@ -30,18 +29,14 @@ def solve_in_memory(
 ) -> Solution:
     threads = min(available_cores(), len(blocks))
     shares = [blocks[first::threads] for first in range(threads)]
-    with ExitStack() as stack:
-        stack.enter_context(np.errstate(all="ignore"))  # solvers test for non-finite values themselves
-        if threads > 1:
-            stack.enter_context(single_threaded_blas())
-            pool = stack.enter_context(ThreadPoolExecutor(threads, initializer=partial(np.seterr, "ignore")))
+    # Solvers test for non-finite values themselves.
+    with np.errstate(all="ignore"), single_threaded_blas() if threads > 1 else nullcontext():
         state = solver.start(initial_weights)
         while (query := solver.query(state)) is not None:
-            if threads > 1:
-                sums = merge_all(pool.map(partial(_sum_blocks, query, solver.loss_function), shares))
-            else:
-                sums = _sum_blocks(query, solver.loss_function, blocks)
-            state = solver.advance(state, sums)
+            add = partial(_sum_blocks, query, solver.loss_function)
+            state = solver.advance(
+                state, merge_all(on_all_cores(add, shares)) if threads > 1 else add(blocks)
+            )
         return solver.solution(state)
 
 

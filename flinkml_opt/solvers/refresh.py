@@ -49,13 +49,16 @@ class Refresh:
     def surveys_ranges(self) -> bool:
         """Whether the first pass takes each column's range over all rows, which doubles its time.
 
-        Without an L2 term, steps need them. With one, only the Newton decrement does, and only of its sample.
+        They bound steps that nothing else does. With an L2 term only the Newton decrement needs them, and only
+        those of its sample.
         """
         costs, problem = self.costs, self.costs.problem
+        if problem.is_quadratic and any(problem.norm.shares):
+            return False
         if not problem.norm.shares[1]:
             return costs.is_narrow
         samples = costs.is_dense and costs.rate(problem.summary.features) < 1
-        return self.is_newton and not (problem.is_quadratic or samples)
+        return self.is_newton and not samples
 
     def first(self, near: bool) -> Wants:
         if not self.is_newton:
