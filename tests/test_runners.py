@@ -1,5 +1,7 @@
 """The same answer from every form of `optimize`, on DirectRunner and on Flink."""
 
+import gc
+import logging
 import pickle
 import tempfile
 
@@ -142,6 +144,45 @@ def test_the_lazy_form_runs_long_graphs_and_refuses_longer(options):
         assert_that(sgd.optimize(rows), close_to(flat(sgd.optimize(POINTS))))
         with pytest.raises(fo.UsageError, match=r"at most \d+ iterations, or give .* root PTransform"):
             logistic(iterations=1000).optimize(rows)
+
+
+@pytest.mark.parametrize("threshold", [0.05, 0.01])
+def test_the_lazy_form_stops_before_and_after_a_gate(options, threshold):
+    sgd = logistic(iterations=15, learning_rate=2.0, convergence_threshold=threshold)
+    expected = sgd.solve(POINTS)
+    assert expected.status == "converged" and (expected.passes <= 6) == (threshold == 0.05)
+    with beam.Pipeline(options=options) as pipeline:
+        assert_that(sgd.optimize(pipeline | beam.Create(POINTS)), close_to(flat(expected.weight_vector)))
+
+
+def test_the_lazy_form_with_workers_in_another_process():
+    options = PipelineOptions([], runner="FnApiRunner", direct_running_mode="multi_processing")
+    with beam.Pipeline(options=options) as pipeline:
+        assert_that(
+            logistic().optimize(pipeline | beam.Create(POINTS)), close_to(flat(logistic().optimize(POINTS)))
+        )
+
+
+def test_the_lazy_form_lets_go_of_its_blocks(monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [logging.NullHandler()])  # pytest's keep tracebacks
+
+    def blocks():
+        gc.collect()
+        return sum(type(value) is fo.Block for value in gc.get_objects())
+
+    before = blocks()
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        logistic().optimize(pipeline | beam.Create(POINTS))
+    assert blocks() <= before
+    with pytest.raises(Exception, match="further on"), beam.Pipeline("FnApiRunner") as pipeline:
+        GradientDescent(loss_function=FailsFurtherOn()).optimize(pipeline | beam.Create(POINTS))
+    del pipeline
+    assert blocks() <= before
+
+
+class FailsFurtherOn(fo.SquaredLoss):
+    def derivative(self, p, y):
+        raise ValueError("further on")
 
 
 def test_trainer_and_train_in_a_users_pipeline(options):

@@ -12,9 +12,11 @@ from flinkml_opt.data.source import Chunk, Plan
 from flinkml_opt.dataflow.batching import MakeChunks
 from flinkml_opt.dataflow.engines.direct import asked_parallelism
 from flinkml_opt.dataflow.engines.selection import most_stages_of
+from flinkml_opt.dataflow.engines.shortcuts import building_quickly
 from flinkml_opt.dataflow.outcome import Fit
 from flinkml_opt.dataflow.planning import WarmStart, initial_weights, make_plan, merge_profiles
-from flinkml_opt.dataflow.spreading import Gather
+from flinkml_opt.dataflow.shelf import Shelf
+from flinkml_opt.dataflow.spreading import Apply, Gather
 from flinkml_opt.dataflow.stage import Baton, Loop, iterate
 from flinkml_opt.dataflow.staging import in_one_window
 from flinkml_opt.errors import NotConvergedError, UsageError
@@ -46,12 +48,16 @@ class FitLazily(beam.PTransform):
     def expand(self, rows: Any) -> Any:
         if not rows.is_bounded:
             raise UsageError("training needs a bounded PCollection, and this one is a stream")
-        pipeline = rows.pipeline
-        stages = self._stages(most_stages_of(pipeline))
-        loop = Loop(self._method, asked_parallelism(pipeline._options) or 1)
+        with building_quickly(rows.pipeline):
+            return self._fit(rows, self._stages(most_stages_of(rows.pipeline)))
+
+    def _fit(self, rows: Any, stages: int) -> Any:
+        pipeline, shelf = rows.pipeline, Shelf(rows.pipeline.runner)
+        loop = Loop(self._method, asked_parallelism(pipeline._options) or 1, shelf=shelf)
         initial = AsSingleton(self._initial) if isinstance(self._initial, PCollection) else self._initial
-        chunks = in_one_window(rows) | "Chunks" >> beam.ParDo(MakeChunks(self._to_chunk, _CHUNK_BYTES))
-        profiles = chunks | "Profile" >> beam.Map(_profile, loop.workers)
+        packing = MakeChunks(self._to_chunk, _CHUNK_BYTES, shelf.put)
+        chunks = in_one_window(rows) | "Chunks" >> beam.ParDo(packing)
+        profiles = chunks | "Profile" >> beam.ParDo(Apply(_profile), shelf, loop.workers)
         # With this, even an empty input reaches the step that reports it.
         blank = pipeline | "Blank" >> beam.Create([(0, (0, None))])
         begun = (
@@ -61,9 +67,9 @@ class FitLazily(beam.PTransform):
             | "Plan" >> beam.Map(_begin, loop, self._options, initial)
         )
         plan = AsSingleton(begun | "Encoding" >> beam.Keys())
-        blocks = chunks | "Blocks" >> beam.Map(lambda chunk, plan: plan.encoding.block(chunk), plan)
+        blocks = chunks | "Blocks" >> beam.ParDo(Apply(_encode), shelf, plan)
         baton = iterate(blocks, begun | "Start" >> beam.Values(), loop, stages)
-        return baton | "Finish" >> beam.Map(_finish, loop, plan, stages)
+        return baton | "Finish" >> beam.Map(_finish, loop, shelf, plan, stages)
 
     def _stages(self, limit: int) -> int:
         needed = self._method.most_passes
@@ -77,7 +83,8 @@ class FitLazily(beam.PTransform):
         )
 
 
-def _profile(chunk: Chunk, workers: int) -> Any:
+def _profile(element: Any, shelf: Shelf, workers: int) -> Any:
+    chunk = shelf.get(element)
     return secrets.randbelow(workers), (chunk.rows, chunk.profile())
 
 
@@ -93,7 +100,12 @@ def _begin(parts: list[Any], loop: Loop, options: DataOptions, initial: Any) -> 
     return plan, loop.baton(plan.summary, rows, solver.start(initial_weights(plan, solver, warm)))
 
 
-def _finish(baton: Baton, loop: Loop, plan: Plan, stages: int) -> Fit:
+def _encode(element: Any, shelf: Shelf, plan: Plan) -> Any:
+    return shelf.put(plan.encoding.block(shelf.get(element)))
+
+
+def _finish(baton: Baton, loop: Loop, shelf: Shelf, plan: Plan, stages: int) -> Fit:
+    shelf.clear()
     if baton.query is not None:
         raise NotConvergedError(
             f"the solver needs more than the {stages} stages of this pipeline: {_WAY_OUT}"

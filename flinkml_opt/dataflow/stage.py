@@ -23,13 +23,17 @@ from flinkml_opt.dataflow.gradient_sum import GradientSum
 from flinkml_opt.dataflow.jobs import Job
 from flinkml_opt.dataflow.merging import Tree, merge_group, partials_of, total_of
 from flinkml_opt.dataflow.parcels import Parcel, Post
-from flinkml_opt.dataflow.spreading import StatelessDoFn, one_group
+from flinkml_opt.dataflow.shelf import Shelf
+from flinkml_opt.dataflow.spreading import Apply, StatelessDoFn, one_group
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.summary import DataSummary
 from flinkml_opt.solvers.base import Method
 
 # Under this name, a step in the driver's process shows it the newest (summary, state).
 LATEST = "latest"
+# A runner delivers a PCollection of blocks to idle stages too. After these passes they stop at a gate if
+# the solver has finished. An open gate costs a copy of the data.
+_GATES = (6, 12, 24, 48, 96)
 
 Step = Callable[[Any, "Loop", "Baton"], list["Baton"]]
 
@@ -57,6 +61,7 @@ class Loop:
     job: Job | None = None
     # The class of a query that is not the method's. Unpickling it imports its module, which registers it.
     other_query: type | None = None
+    shelf: Shelf | None = None
 
     @property
     def post(self) -> Post:
@@ -79,7 +84,7 @@ class Loop:
 
     def blocks(self, element: Any) -> Iterator[Block]:
         if self.job is None:
-            yield element
+            yield self.shelf.get(element) if self.shelf else element
             return
         folder = self.job.folder
         for block in blocks_of(folder, load_dataset(folder, self.job.id), element, self.workers):
@@ -91,7 +96,13 @@ def iterate(data: Any, baton: Any, loop: Loop, stages: int) -> Any:
     """The baton after `stages` chained iterations. `data` holds the workers' numbers, or blocks."""
     for number in range(1, stages + 1):
         baton = data | f"Pass{number}" >> Iterate(loop, baton)
+        if loop.job is None and number in _GATES and number + 1 < stages:
+            data |= f"Gate{number}" >> beam.ParDo(Apply(_block_if_needed), AsSingleton(baton))
     return baton
+
+
+def _block_if_needed(block: Any, baton: Baton) -> Any:
+    return None if baton.query is None else block  # a stage needs some element, to pass the baton on
 
 
 def iterate_to_the_end(data: Any, baton: Any, loop: Loop) -> None:

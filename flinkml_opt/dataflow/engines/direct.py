@@ -20,8 +20,8 @@ from flinkml_opt.errors import UsageError
 
 # Beam's planner recurses once for each stage, and Python's stack ends near 200 of them.
 MOST_STAGES = 150
-# Planning takes time that grows with the square of the stages, and a job costs little.
-_COSTS = Costs(job_seconds=0.03, stage_seconds=0.015, most_stages=24)
+# For workers in other processes, which each job starts anew. With threads, one job loops to the end.
+_COSTS = Costs(job_seconds=1.5, stage_seconds=0.025, most_stages=24)
 
 # The advice against in-memory workers is for code that holds the GIL, which NumPy and Arrow release.
 logging.getLogger(fn_runner.__name__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))
