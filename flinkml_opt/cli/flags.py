@@ -2,11 +2,11 @@
 
 import argparse
 import dataclasses
-import difflib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from flinkml_opt.data.options import FORMATS, DataOptions
+from flinkml_opt.dataflow.engines.spelling import unknown_flag
 from flinkml_opt.errors import UsageError
 
 
@@ -24,9 +24,7 @@ def parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
     args, args_left = parser.parse_known_args(_with_numbers_attached(argv))
     args.beam_flags, args.known_flags = args_left, [flag[2:] for flag in parser._option_string_actions]
     if args_left and not hasattr(args, "work_dir"):
-        nearest = difflib.get_close_matches(args_left[0].lstrip("-").partition("=")[0], args.known_flags, n=1)
-        advice = f" Did you mean --{nearest[0]}?" if nearest else ""
-        raise UsageError(f"unknown flag {args_left[0].partition('=')[0]}.{advice}")
+        raise unknown_flag(args_left[0], args.known_flags)
     return args
 
 
@@ -111,15 +109,9 @@ def pipeline_options(args: argparse.Namespace) -> Any:
         from flinkml_opt.dataflow.engines.flink.server import prestart
 
         prestart(args.beam_flags)
-    from apache_beam.options.pipeline_options import PipelineOptions
+    from flinkml_opt.dataflow.engines.selection import options_of_command
 
-    from flinkml_opt.dataflow.engines import flags, selection
-
-    flags.COMMAND_FLAGS.update(args.known_flags)
-    options = PipelineOptions(args.beam_flags)
-    selection.refuse_flags_of_no_use(options)
-    selection.use_file_systems(options)
-    return options
+    return options_of_command(args.beam_flags, args.known_flags)
 
 
 def _yes_or_no(word: str) -> bool:

@@ -1,12 +1,12 @@
 """Beam drops a flag that it does not know. We refuse it."""
 
 import argparse
-import difflib
 from collections.abc import Iterable
 from typing import Any
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from flinkml_opt.dataflow.engines.spelling import unknown_flag
 from flinkml_opt.errors import UsageError
 
 # The flags of the running command, so that a slip in one of them gets its suggestion too.
@@ -27,9 +27,7 @@ def refuse_unknown_flags(options: PipelineOptions, also_known: Iterable[str]) ->
         elif takes_value and not word.startswith("--"):
             takes_value = False
         elif word.startswith("-"):
-            nearest = difflib.get_close_matches(name, known | COMMAND_FLAGS, n=1, cutoff=0.5)
-            advice = f" Did you mean --{nearest[0]}?" if nearest else ""
-            raise UsageError(f"unknown flag {word.partition('=')[0]}.{advice}")
+            raise unknown_flag(word, known | COMMAND_FLAGS)
         else:
             raise UsageError(
                 f"no flag takes the word {word!r}. Quote a glob, and repeat --input for each path"

@@ -1,6 +1,7 @@
 """From pipeline options to an engine."""
 
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,11 +10,13 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 
 from flinkml_opt.dataflow.engines import direct, other
 from flinkml_opt.dataflow.engines.base import Engine
+from flinkml_opt.dataflow.engines.flags import COMMAND_FLAGS
 from flinkml_opt.errors import UsageError
 from flinkml_opt.solvers.in_memory import single_threaded_blas
 
 _DIRECT = ("direct", "switchingdirect", "fnapi", "bundlebaseddirect")
 _FLINK = ("flink", "portable")
+_CHECKED: weakref.WeakSet[PipelineOptions] = weakref.WeakSet()
 
 
 def use_file_systems(options: PipelineOptions) -> None:
@@ -21,7 +24,17 @@ def use_file_systems(options: PipelineOptions) -> None:
     FileSystems.set_options(options)
 
 
-def refuse_flags_of_no_use(options: PipelineOptions) -> None:
+def options_of_command(beam_flags: Sequence[str], own_flags: Sequence[str]) -> PipelineOptions:
+    """Checked before any input is opened, so that a slip in a flag is not reported as bad input."""
+    COMMAND_FLAGS.update(own_flags)
+    options = PipelineOptions(beam_flags)
+    _refuse_flags_of_no_use(options)
+    _CHECKED.add(options)
+    use_file_systems(options)
+    return options
+
+
+def _refuse_flags_of_no_use(options: PipelineOptions) -> None:
     """As far as that can be told without a job server."""
     standard = options.view_as(StandardOptions)
     if standard.streaming:
@@ -33,7 +46,8 @@ def refuse_flags_of_no_use(options: PipelineOptions) -> None:
 @contextmanager
 def open_engine(options: PipelineOptions) -> Iterator[Engine]:
     standard = options.view_as(StandardOptions)
-    refuse_flags_of_no_use(options)
+    if options not in _CHECKED:
+        _refuse_flags_of_no_use(options)
     use_file_systems(options)
     with single_threaded_blas():
         if _family(standard.runner) in _DIRECT:
