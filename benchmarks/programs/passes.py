@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from benchmarks.loading import CORES, load
@@ -22,24 +23,27 @@ def _descent(iterations: int) -> GradientDescent:
 def in_memory(path: Path) -> None:
     """A pass is the difference between a longer and a shorter fit, on rows in NumPy's usual order."""
     X, y = load(path)
-    X = np.ascontiguousarray(X)
+    X = X if sparse.issparse(X) else np.ascontiguousarray(X)
     chunks = chunks_of_arrays(X, y)
     short, long = (fastest(lambda n=n: _descent(n).fit_chunks(chunks, DataOptions()), 2) for n in (1, 16))  # type: ignore[misc]
     report("ours", (long - short) / 15)
-    shares = np.array_split(X.ravel(), CORES)
+    shares = np.array_split(X.data if sparse.issparse(X) else X.ravel(), CORES)
     with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
         report("one read of the memory", fastest(lambda: list(pool.map(np.dot, shares, shares)), 10))
 
 
 def on_beam(path: Path) -> None:
-    """From the first report of progress to the last, which leaves out start-up and parsing."""
+    """From the first report of progress to the last, which leaves out start-up and parsing.
+
+    The first report can come up to a pass late, which flatters the figure by at most 1%.
+    """
     seen: dict[int, float] = {}
 
     def note(progress: Any) -> None:
         if progress.passes:
             seen.setdefault(progress.passes, time.perf_counter())
 
-    _descent(40).fit(path, on_progress=note)
+    _descent(100).fit(path, on_progress=note)
     first, last = min(seen), max(seen)
     report("ours", (seen[last] - seen[first]) / (last - first))
 

@@ -42,7 +42,7 @@ class Tree:
             return FAN_IN
         # The step reads every slice of what is left, so leave it as little as the mergers can.
         left = math.ceil(self.workers / self.slices**self.levels)
-        return math.ceil((self.workers / left) ** (1 / self.levels))
+        return math.ceil(math.pow(self.workers / left, 1 / self.levels))
 
 
 @dataclass(frozen=True)
