@@ -78,8 +78,8 @@ class Gram:
         return self
 
     def about(self, centre: Floats) -> "Gram":
-        shift = np.append(self.centre - centre, 0.0)
-        if not shift.any():
+        shift = np.zeros(len(centre) + 1)
+        if not np.count_nonzero(np.subtract(self.centre, centre, out=shift[:-1])):
             return self
         matrix = self.matrix + self.matrix[..., -1:] * shift
         matrix += matrix[:, -1:] * shift[:, None, None]
@@ -170,24 +170,34 @@ def _dense_gram(X: Matrix, curvature: Floats, coupling: Floats | None, centre: F
     for start in range(0, rows, step):
         part = slice(start, start + step)
         piece = X if rows <= step else X[part]
-        piece = piece if isinstance(piece, np.ndarray) else piece.toarray()
-        by_column = size < 32 or piece.strides[0] < piece.strides[1]
-        z = np.empty((len(piece), size), order="F" if by_column else "C")
-        np.subtract(piece, centre, out=z[:, :-1])
-        z[:, -1] = 1.0
+        centred = (piece if isinstance(piece, np.ndarray) else piece.toarray()) - centre
         roots = np.sqrt(curvature[part])
         if coupling is None:
-            if not (roots == 1).all():
-                z *= roots
-            matrix[0, :, 0] += np.dot(z.T, z)
-            continue
-        spread = (coupling[part, :, None] * z[:, None, :]).reshape(len(z), -1)
-        cross = np.dot(spread.T, spread).reshape(matrix.shape)
-        for output in range(outputs):
-            own = z * roots[:, [output]]
-            cross[output, :, output] = -np.dot(own.T, own)
-        matrix -= cross
+            _add_products(matrix[0, :, 0], centred, roots)
+        else:
+            _add_coupled_products(matrix, centred, roots, coupling[part])
     return Gram(centre, matrix)
+
+
+def _add_products(matrix: Floats, centred: Floats, roots: Floats) -> None:
+    if not (roots == 1).all():
+        centred *= roots
+    border = np.dot(roots[:, 0], centred)
+    matrix[:-1, :-1] += np.dot(centred.T, centred)
+    matrix[-1, :-1] += border
+    matrix[:-1, -1] += border
+    matrix[-1, -1] += np.vdot(roots, roots)
+
+
+def _add_coupled_products(matrix: Floats, centred: Floats, roots: Floats, coupling: Floats) -> None:
+    z = np.ones((centred.shape[1] + 1, len(centred)))
+    z[:-1] = centred.T
+    spread = (np.ascontiguousarray(coupling.T)[:, None] * z).reshape(-1, len(centred))
+    cross = np.dot(spread, spread.T).reshape(matrix.shape)
+    for output, root in enumerate(roots.T):
+        own = z * root
+        cross[output, :, output] = -np.dot(own, own.T)
+    matrix -= cross
 
 
 def _sparse_gram(X: Matrix, curvature: Floats, centre: Floats) -> Gram:

@@ -1,6 +1,7 @@
 """Solving with a Hessian that may be badly scaled or singular."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from flinkml_opt.serialization import storable
 
 # Beside a diagonal of 1, this is as small a ridge as rounding leaves meaningful.
 _RIDGE = 1e-13
-_LEAF = 48
+_LEAF = 32
 
 
 @storable("cholesky")
@@ -43,16 +44,22 @@ class Cholesky:
         return float(self.lower.diagonal().min(initial=1.0)) ** 2
 
     def solve(self, vector: Floats) -> Floats:
-        half = _substitute(self.lower, vector * self.scale, forward=True)
-        return _substitute(self.lower.T, half, forward=False) * self.scale
+        lower, solved = self.lower, vector * self.scale
+        for leaf, inverse in self._leaves:
+            if leaf.start:
+                solved[leaf] -= lower[leaf, : leaf.start] @ solved[: leaf.start]
+            solved[leaf] = inverse @ solved[leaf]
+        for leaf, inverse in reversed(self._leaves):
+            solved[leaf] = solved[leaf] @ inverse
+            if leaf.start:
+                solved[: leaf.start] -= solved[leaf] @ lower[leaf, : leaf.start]
+        return solved * self.scale
 
+    @cached_property
+    def _leaves(self) -> list[tuple[slice, Floats]]:
+        """The inverses of the blocks on the diagonal.
 
-def _substitute(triangle: Floats, vector: Floats, forward: bool) -> Floats:
-    # NumPy has no triangular solver, and SciPy's would load a second BLAS, whose threads fight the first's.
-    starts = range(0, len(vector), _LEAF)
-    for start in starts if forward else reversed(starts):
-        leaf = slice(start, start + _LEAF)
-        known = slice(0, start) if forward else slice(start + _LEAF, None)
-        rest = vector[leaf] - triangle[leaf, known] @ vector[known]
-        vector[leaf] = np.linalg.solve(triangle[leaf, leaf], rest)
-    return vector
+        NumPy has no triangular solver, and SciPy's would load a second BLAS, which a small fit would feel.
+        """
+        leaves = [slice(start, start + _LEAF) for start in range(0, len(self.scale), _LEAF)]
+        return [(leaf, np.linalg.inv(self.lower[leaf, leaf])) for leaf in leaves]

@@ -61,7 +61,9 @@ class Metric:
         pulls = self._grouped(step)
         step[:-1] *= self.inverse
         step[-1] *= self.fit_intercept / self.totals
-        if self.matrices:
+        if len(self.factors) == 1 and free is None:
+            step[self.rows] = self.factors[0].solve(pulls[0]).reshape(step.shape[1], -1).T
+        elif self.matrices:
             masks = np.ones(pulls.shape, bool) if free is None else self._grouped(free)
             solved = np.zeros_like(pulls)
             for group, (factor, mask) in enumerate(zip(self.factors, masks, strict=True)):
@@ -94,7 +96,7 @@ class Metric:
 
     def _grouped(self, values: np.ndarray) -> np.ndarray:
         groups = max(len(self.matrices), 1)
-        return np.reshape(values[self.rows].T, (groups, len(self.rows) * values.shape[1] // groups))
+        return values[self.rows].T.reshape(groups, len(self.rows) * values.shape[1] // groups)
 
 
 def measure_metric(
@@ -120,17 +122,19 @@ def measure_metric(
     assert probe.gram is not None
     features = len(centre)
     spanned = np.arange(features) if probe.gram.columns is None else probe.gram.columns
-    kept = np.append(inverse[spanned, 0] > 0, fit_intercept)
-    ridge = np.append(np.broadcast_to(penalty.l2, inverse.shape)[spanned], 0.0)[kept]
+    kept, own_centre = _with_last(inverse[spanned, 0] > 0, fit_intercept), centre[spanned]
+    ridge = _with_last(
+        penalty.l2[spanned, 0] if np.ndim(penalty.l2) else np.full(len(spanned), penalty.l2, float), 0
+    )
     if columns.lowest is None:  # so constant columns are not known, and must not seem free to move
-        ridge += np.append(_CANCELLATION * total * centre[spanned] ** 2, 0.0)[kept]
-    fallback = np.append(curvature[spanned], total)[kept]
+        ridge[:-1] += _CANCELLATION * total * own_centre**2
+    fallback = _with_last(curvature[spanned, 0], total)[kept]
     matrices = [
-        _penalized(gram.about(centre[spanned]), kept, reading.weight, ridge, fallback)
+        _penalized(gram.about(own_centre), kept, reading.weight, ridge[kept], fallback)
         for gram in reading.grams
     ]
     factors = [] if penalty.has_l1 else [Cholesky.of(matrix) for matrix in matrices]
-    rows = np.append(spanned, features)[kept]
+    rows = _with_last(spanned, features)[kept]
     return Metric(centre, totals, inverse, radius, fit_intercept, rows, matrices, factors)
 
 
@@ -156,6 +160,13 @@ def curvature_by_feature(reading: Reading, fit_intercept: bool) -> tuple[Floats,
         second = np.maximum(second + origin * (2 * first + total * origin), 0.0)
     second /= reading.weight
     return totals / reading.weight, centre, second[:, None]
+
+
+def _with_last(values: np.ndarray, last: float) -> np.ndarray:
+    """`np.append`, in a third of its time."""
+    longer = np.empty(len(values) + 1, values.dtype)
+    longer[:-1], longer[-1] = values, last
+    return longer
 
 
 def _penalized(gram: Gram, kept: np.ndarray, weight: float, ridge: Floats, fallback: Floats) -> Floats:
