@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -21,6 +22,7 @@ _SELDOM_USED = {"httplib2", "yaml", "numpy.f2py", "numpy.testing"}
 
 
 def trim_imports(argv: Sequence[str]) -> None:
+    # Beam's file systems are needed for a URL, and their clients use the seldom used modules.
     if any("://" in word for word in argv):
         sys.meta_path.insert(0, _Finder(_OPTIONAL, set()))
     else:
@@ -48,12 +50,19 @@ class _OnFirstUse(SourceFileLoader):
     """The standard `LazyLoader` would wake when Beam sizes an object, which looks into every module."""
 
     def exec_module(self, module: ModuleType) -> None:
-        def load(name: str) -> Any:
-            del vars(module)["__getattr__"]
-            SourceFileLoader.exec_module(self, module)
-            return getattr(module, name)
+        lock, names, started = threading.RLock(), vars(module), False
 
-        vars(module)["__getattr__"] = load
+        def load(name: str) -> Any:
+            nonlocal started
+            with lock:  # other threads wait here, and the module's own imports pass through
+                if not started:
+                    started = True
+                    SourceFileLoader.exec_module(self, module)
+            if name not in names:
+                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            return names[name]
+
+        names["__getattr__"] = load
 
 
 def _beam_is_loading() -> bool:
