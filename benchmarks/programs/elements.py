@@ -1,4 +1,4 @@
-"""Beam pipelines of single vectors: `staging ROWS` or `inference ROWS`."""
+"""Beam pipelines of single vectors: `staging ROWS [arrays|lists|sparse [FEATURES]]` or `inference ROWS`."""
 
 import pickle
 import sys
@@ -9,21 +9,31 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 from apache_beam.options.pipeline_options import PipelineOptions
+from scipy import sparse
 
 from benchmarks.programs.timing import fastest, report
-from flinkml_opt import GradientDescent, LabeledVector, LinearModelHandler, LogisticLoss
+from flinkml_opt import DataOptions, LabeledVector, LinearModelHandler
+from flinkml_opt.dataflow.engines.selection import open_engine
+from flinkml_opt.dataflow.jobs import Job, run_job
+from flinkml_opt.dataflow.spreading import NumberWorkers
+from flinkml_opt.dataflow.staging import Stager, TransformFeed
+from flinkml_opt.dataflow.workspace import open_workspace
 
 _FEATURES = 20
+_VECTOR_OF_ROW: dict[str, Any] = {
+    "lists": np.ndarray.tolist,
+    "sparse": lambda row: sparse.csr_array(row[None]),
+}
 
 
-def _arrays(rows: int) -> tuple[np.ndarray, np.ndarray]:
-    X = np.random.default_rng(0).random((rows, _FEATURES))
+def _arrays(rows: int, features: int = _FEATURES) -> tuple[np.ndarray, np.ndarray]:
+    X = np.random.default_rng(0).random((rows, features))
     return X, np.where(X[:, 0] > 0.5, 1.0, -1.0)
 
 
-def _points(rows: int) -> Iterator[LabeledVector]:
-    X, y = _arrays(rows)
-    return map(LabeledVector, y.tolist(), X)
+def _points(rows: int, kind: str, features: int) -> Iterator[LabeledVector]:
+    X, y = _arrays(rows, features)
+    return map(LabeledVector, y.tolist(), map(_VECTOR_OF_ROW[kind], X) if kind != "arrays" else X)
 
 
 def _run(transform: Any) -> None:
@@ -31,15 +41,28 @@ def _run(transform: Any) -> None:
         pipeline | transform
 
 
-def staging(rows: int) -> None:
-    """Ours is a whole fit of one iteration, so it overstates the staging."""
-    descent = GradientDescent(loss_function=LogisticLoss(), iterations=1)
+def staging(rows: int, kind: str = "arrays", features: int = _FEATURES) -> None:
+    """Two jobs on one engine: a fit's own staging, up to the merged profile, and a no-op."""
 
     def source() -> Any:
-        return beam.Create([rows]) | beam.FlatMap(_points)
+        return beam.Create([rows]) | beam.FlatMap(_points, kind, int(features))
 
-    report("ours", fastest(lambda: descent.optimize(source(), options=PipelineOptions([])), 2))
-    report("Beam to a no-op", fastest(lambda: _run(source() | beam.Map(lambda point: None)), 2))
+    def stage(pipeline: Any, job: Job) -> None:
+        workers = engine.parallelism
+        TransformFeed(source(), DataOptions()).read(pipeline | NumberWorkers(workers), workers, Stager(job))
+
+    def drop(pipeline: Any, job: Job) -> None:
+        pipeline | source() | beam.Map(lambda point: None)
+
+    def run(build: Any) -> None:
+        with open_workspace(engine, None) as workspace:
+            run_job(engine, workspace, build)
+
+    with open_engine(PipelineOptions([])) as engine:
+        # In turns, so that a slow spell of the machine falls on both.
+        turns = [(fastest(lambda: run(stage), 1), fastest(lambda: run(drop), 1)) for _ in range(5)]
+    report("ours", min(ours for ours, _ in turns))
+    report("Beam to a no-op", min(no_op for _, no_op in turns))
 
 
 def inference(rows: int) -> None:
@@ -60,4 +83,4 @@ def inference(rows: int) -> None:
 
 
 if __name__ == "__main__":
-    {"staging": staging, "inference": inference}[sys.argv[1]](int(sys.argv[2]))
+    {"staging": staging, "inference": inference}[sys.argv[1]](int(sys.argv[2]), *sys.argv[3:])

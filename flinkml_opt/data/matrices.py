@@ -1,6 +1,9 @@
 """Users' arrays and vectors as the matrices that blocks hold."""
 
-from collections.abc import Sequence
+import contextlib
+import struct
+from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,10 @@ from flinkml_opt.objective.vectors import Matrix
 
 def stored_values(matrix: Matrix) -> int:
     return int(matrix.size)  # a sparse array's size is the number of values that it stores
+
+
+def matrix_bytes(matrix: Matrix) -> int:
+    return int(matrix.nbytes if isinstance(matrix, np.ndarray) else 12 * matrix.size + matrix.indptr.nbytes)
 
 
 def checked_matrix(X: Any) -> Matrix:
@@ -62,11 +69,21 @@ def csr_of(values: np.ndarray, indices: np.ndarray, lengths: Any, width: int) ->
     return sparse.csr_array(parts, shape=(len(lengths), width))
 
 
+def joined_rows(matrices: Sequence[Matrix]) -> Matrix:
+    """The rows of each in turn: dense if all of them are."""
+    _require_one_length({matrix.shape[1:] for matrix in matrices})
+    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
+        return np.concatenate(matrices)
+    return sparse.vstack([sparse.csr_array(matrix, dtype=np.float64) for matrix in matrices], format="csr")
+
+
 def stack_vectors(vectors: Sequence[Any]) -> Matrix:
     """One row for each vector: dense if all of them are."""
     if not vectors:
         return np.empty((0, 0))
     kinds = set(map(type, vectors))
+    if kinds <= {list, tuple} and (packed := _packed_numbers(vectors)) is not None:
+        return checked_matrix(packed)
     sparse_kinds = {kind for kind in kinds if issubclass(kind, sparse.sparray | sparse.spmatrix)}
     if not sparse_kinds:
         return checked_matrix(_stack_dense(vectors))
@@ -78,6 +95,20 @@ def stack_vectors(vectors: Sequence[Any]) -> Matrix:
         places = np.argsort(np.argsort(is_sparse, kind="stable"))
         matrix = sparse.vstack([sparse.csr_array(dense), matrix], format="csr")[places]
     return checked_matrix(matrix)
+
+
+def _packed_numbers(vectors: Sequence[Any]) -> np.ndarray | None:
+    """Lists of plain numbers and of one length, in half of NumPy's time. None for any others."""
+    with contextlib.suppress(Exception):  # whatever is wrong with them, the general way will name it
+        # `pack` would take the real part of a NumPy complex number. A sum has the type of any such item.
+        if _are_plain(vectors[0][:1]) and _are_plain(map(sum, vectors)):
+            rows = starmap(struct.Struct(f"{len(vectors[0])}d").pack, vectors)
+            return np.frombuffer(b"".join(rows)).reshape(len(vectors), len(vectors[0]))
+    return None
+
+
+def _are_plain(numbers: Iterable[Any]) -> bool:
+    return set(map(type, numbers)) <= {float, int}
 
 
 def _stack_dense(vectors: Sequence[Any]) -> np.ndarray:

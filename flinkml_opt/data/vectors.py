@@ -11,7 +11,7 @@ from flinkml_opt.cores import available_cores
 from flinkml_opt.data.drift import Drift
 from flinkml_opt.data.label_profile import LabelProfile, describe_rows
 from flinkml_opt.data.labels import LabelEncoding, Targets
-from flinkml_opt.data.matrices import checked_matrix, row_range, stack_vectors, stored_values
+from flinkml_opt.data.matrices import checked_matrix, joined_rows, row_range, stack_vectors, stored_values
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.places import LeftOut
 from flinkml_opt.data.source import Chunk, Encoding, Plan, Profile
@@ -154,6 +154,18 @@ def chunk_of_vectors(points: Sequence[LabeledVector]) -> VectorChunk:
         raise InputError(f"each example must be a LabeledVector: {error}") from error
     weighted = weights.count(1.0) < len(weights)
     return VectorChunk(stack_vectors(vectors), Targets.of(labels, weights if weighted else None))
+
+
+def joined_chunks(chunks: Sequence[VectorChunk]) -> VectorChunk:
+    """The rows of several results of `chunk_of_vectors`."""
+    if len(chunks) == 1:
+        return chunks[0]
+    parts = [chunk.targets for chunk in chunks if chunk.targets]
+    weights = None
+    if any(part.weights is not None for part in parts):
+        weights = np.concatenate([np.ones(len(p.values)) if p.weights is None else p.weights for p in parts])
+    targets = Targets.of(np.concatenate([part.raw() for part in parts]), weights)
+    return VectorChunk(joined_rows([chunk.matrix for chunk in chunks]), targets)
 
 
 def chunks_of_arrays(X: Any, y: Any = None, row_weights: Any = None) -> list[Chunk]:

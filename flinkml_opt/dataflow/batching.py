@@ -3,19 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from apache_beam.transforms.window import GlobalWindows
 
+from flinkml_opt.data.matrices import matrix_bytes
 from flinkml_opt.data.source import Chunk
-from flinkml_opt.data.vectors import VectorChunk
+from flinkml_opt.data.vectors import VectorChunk, joined_chunks
 from flinkml_opt.dataflow.spreading import StatelessDoFn
 from flinkml_opt.serialization import Packed
 
-_FIRST_ROWS = 256
 _MOST_ROWS = 1 << 16
-# Few enough that the elements are still in the processor's cache when they are packed. Sparse blocks
-# need to be larger, since each costs a pass as much as a row with every feature.
-_MOST_DENSE_ROWS = 1 << 13
+# Vectors are packed this many at a time. If thousands waited, they would grow old enough to make the
+# garbage collector search the whole process again and again, at more than the cost of all else.
+_FEW_ROWS = 320
 
 
 class MakeChunks(StatelessDoFn):
@@ -28,26 +27,37 @@ class MakeChunks(StatelessDoFn):
         finish: Callable[[Chunk], Any] = lambda chunk: chunk,
     ) -> None:
         self._to_chunk, self._chunk_bytes, self._finish = to_chunk, chunk_bytes, finish
-        self._rows = _FIRST_ROWS
+        self._rows = _FEW_ROWS
 
     def start_bundle(self) -> None:
         self._waiting: list[Any] = []
+        self._parts: list[VectorChunk] = []
+        self._part_bytes = 0
 
     def process(self, element: Any) -> Any:
         # No generator: it would cost more than all else that is done for an element.
         self._waiting.append(element)
-        return None if len(self._waiting) < self._rows else [self._flush()]
+        return None if len(self._waiting) < self._rows else self._pack()
 
     def finish_bundle(self) -> Iterator[Any]:
-        if self._waiting:
-            yield GlobalWindows.windowed_value(self._flush())
+        finished = self._pack() if self._waiting else []
+        return map(GlobalWindows.windowed_value, finished + self._join())
 
-    def _flush(self) -> Any:
+    def _pack(self) -> list[Any]:
         elements, self._waiting = self._waiting, []
         chunk = self._to_chunk(elements)
-        dense = isinstance(chunk, VectorChunk) and isinstance(chunk.matrix, np.ndarray)
-        self._rows = min(
-            max(len(elements) * self._chunk_bytes // Packed(chunk).nbytes, 1),
-            _MOST_DENSE_ROWS if dense else _MOST_ROWS,
-        )
-        return self._finish(chunk)
+        if not isinstance(chunk, VectorChunk):
+            self._rows = self._rows_for(len(elements), Packed(chunk).nbytes, _MOST_ROWS)
+            return [self._finish(chunk)]
+        size = matrix_bytes(chunk.matrix) + 8 * len(elements)
+        self._rows = self._rows_for(len(elements), size, _FEW_ROWS)
+        self._parts.append(chunk)
+        self._part_bytes += size
+        return self._join() if self._part_bytes + size > self._chunk_bytes else []
+
+    def _rows_for(self, rows: int, size: int, most: int) -> int:
+        return min(max(rows * self._chunk_bytes // size, 1), most)
+
+    def _join(self) -> list[Any]:
+        parts, self._parts, self._part_bytes = self._parts, [], 0
+        return [self._finish(joined_chunks(parts))] if parts else []

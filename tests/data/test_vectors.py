@@ -47,6 +47,7 @@ def test_dense_and_sparse_vectors_mix():
         (LabeledVector(1, [1.0, np.nan]), "row 2 holds NaN"),
         (LabeledVector(1, sparse.csr_array([[0, np.inf]])), "row 2 holds NaN or infinity"),
         (LabeledVector(1, ["a", "b"]), "real numbers"),
+        (LabeledVector(1, [1.0, np.complex128(1j)]), "complex"),
         (LabeledVector(np.nan, [1.0, 2.0]), "a label is NaN"),
         (LabeledVector(None, [1.0, 2.0]), "a label is None"),
         (LabeledVector(1, [1.0, 2.0], -1.0), "weight is -1"),
