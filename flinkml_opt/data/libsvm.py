@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from flinkml_opt.data.places import LeftOut, Place
 from flinkml_opt.data.source import Request
 from flinkml_opt.data.splits import Part, Reader, byte_ranges, refuse_options
 from flinkml_opt.data.streams import TextFile, next_line
+from flinkml_opt.data.threads import map_on_threads
 from flinkml_opt.data.vectors import VectorChunk, VectorEncoding
 from flinkml_opt.errors import InputError, UsageError
 from flinkml_opt.storage import FileInfo
@@ -27,6 +29,21 @@ _TABLE_OPTIONS = (
     *("label", "features", "ignore", "weight", "categorical", "hash_bits", "missing"),
     *("delimiter", "decimal", "header", "skip_rows", "whole_files"),
 )
+
+
+class _Piece(NamedTuple):
+    lines: bytes
+    place: Place
+    # None if a line is malformed.
+    rows: Rows | None
+
+
+def _piece(file: TextFile, offset: int, text: bytes) -> _Piece:
+    lines = libsvm_text.plain_lines(text if offset else text.removeprefix(codecs.BOM_UTF8))
+    try:
+        return _Piece(lines, Place(file, offset), libsvm_text.parse(lines))
+    except ValueError:
+        return _Piece(lines, Place(file, offset), None)
 
 
 @dataclass(frozen=True)
@@ -48,13 +65,11 @@ class LibsvmReader(Reader):
         parsed: list[Rows] = []
         size, enough, left_out = 0, CHUNK_BYTES, LeftOut(limit)
         for part in parts:
-            file = self._text(part.path)
-            for offset, text in file.pieces(part.start, part.end, PIECE_BYTES, next_line):
+            for piece in self._pieces(part):
                 if size >= enough:
                     yield self._chunk(parsed, left_out)
                     parsed, size, left_out = [], 0, LeftOut(limit)
-                lines = libsvm_text.plain_lines(text if offset else text.removeprefix(codecs.BOM_UTF8))
-                parsed.append(self._parse(lines, Place(file, offset), left_out))
+                parsed.append(self._checked(piece, left_out))
                 size += 12 * (len(parsed[-1].values) + len(parsed[-1].labels))
                 # A pass makes and merges a whole gradient for each chunk, so wide rows need larger ones.
                 enough = max(enough, min(16 * int(parsed[-1].indices.max(initial=0)), 3 * CHUNK_BYTES))
@@ -63,10 +78,16 @@ class LibsvmReader(Reader):
     def _text(self, path: str) -> TextFile:
         return TextFile(path, codecs.lookup(self.request.options.encoding or "utf-8").name)
 
-    def _parse(self, text: bytes, place: Place, left_out: LeftOut) -> Rows:
-        try:
-            rows = libsvm_text.parse(text)
-        except ValueError:
+    def _pieces(self, part: Part) -> Iterator[_Piece]:
+        file = self._text(part.path)
+        texts = file.pieces(part.start, part.end, PIECE_BYTES, next_line)
+        # An archive goes to one worker, which would leave the other cores idle.
+        is_alone = part.end is None and part.size > PIECE_BYTES and not file.can_split()
+        return (map_on_threads if is_alone else map)(lambda found: _piece(file, *found), texts)
+
+    def _checked(self, piece: _Piece, left_out: LeftOut) -> Rows:
+        text, place, rows = piece
+        if rows is None:
             lines = text.split(b"\n")
             for number, line in enumerate(lines):
                 if cause := libsvm_text.fault(line):

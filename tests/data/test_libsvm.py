@@ -106,9 +106,21 @@ def test_the_limit_on_bad_rows_is_for_the_whole_input(write):
         read(paths, max_bad_rows=2)
 
 
+def test_an_archive_of_many_pieces_keeps_its_order_and_names_its_first_bad_line(write, monkeypatch):
+    shrink(monkeypatch, 64)
+    lines = [f"{row} 1:{'x' if row in (300, 320) else row}\n" for row in range(1, 500)]
+    path = write(gzip.compress("".join(lines).encode()), "data.svm")
+    with pytest.raises(InputError, match="line 300: "):
+        read(path, task="regression")
+    result = read(path, task="regression", max_bad_rows=2)
+    assert result.y.tolist() == result.X[:, 0].tolist() == [r for r in range(1, 500) if r not in (300, 320)]
+
+
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress])
 @pytest.mark.parametrize("kept", [0.5, 0.999])
-def test_a_truncated_archive_is_an_error(write, compress, kept):
+@pytest.mark.parametrize("piece_bytes", [100, 1 << 20])
+def test_a_truncated_archive_is_an_error(write, monkeypatch, compress, kept, piece_bytes):
+    shrink(monkeypatch, piece_bytes)
     packed = compress("".join(f"{i % 2} {i + 1}:1\n" for i in range(3000)).encode())
     with pytest.raises(InputError, match=r"data\.svm.*truncated"):
         read(write(packed[: int(len(packed) * kept)], "data.svm"))
