@@ -28,6 +28,8 @@ from flinkml_opt.storage import FileInfo
 _COLUMN_READER_BYTES = 2 << 20
 _MOST_READER_BYTES = 320 << 20
 _COLUMNS_AT_ONCE = 16
+# A file of up to this size is fetched in one read, and not in several for each column.
+_SMALL_FILE_BYTES = 4 << 20
 
 
 class ParquetReader(Reader):
@@ -36,9 +38,9 @@ class ParquetReader(Reader):
             request.options, ("delimiter", "encoding", "header", "skip_rows", "whole_files"), "Parquet"
         )
         with _opened(files[0].path) as file:
-            header = _header(file.schema_arrow, files[0].path)
-        self._selection = Selection.of(header, request)
-        self._first = header.names, self._selection.locate(header)
+            schema = file.schema_arrow
+        self._selection = Selection.of(_header(schema, files[0].path), request)
+        self._first = schema.names, self._wanted(schema, files[0].path)
 
     def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
         with _opened(file.path) as opened:
@@ -54,27 +56,34 @@ class ParquetReader(Reader):
     def read(self, parts: Sequence[Part]) -> Iterator[TableChunk]:
         return chunks_of_pieces((piece for part in parts for piece in self._pieces(part)), self._selection)
 
+    def _wanted(self, schema: Any, path: str) -> list[str]:
+        """What one file calls each of the selection's columns."""
+        stored = schema.names
+        return [stored[position] for position in self._selection.locate(_header(schema, path))]
+
     def _pieces(self, part: Part) -> Iterator[Piece]:
-        with _opened(part.path) as file:
-            schema = file.schema_arrow
-            stored, header = schema.names, _header(schema, part.path)
-            positions = self._first[1] if header.names == self._first[0] else self._selection.locate(header)
-            wanted = [stored[position] for position in positions]
+        with _opened(part.path, at_once=part.end is None and part.size <= _SMALL_FILE_BYTES) as file:
+            schema, names = file.schema_arrow, self._selection.names
+            wanted = self._first[1] if schema.names == self._first[0] else self._wanted(schema, part.path)
             rows = _rows_of_groups(file)
             groups = [group for group in range(len(rows))[part.start : part.end] if rows[group]]
             if not groups:
                 return
             place = Place(TextFile(part.path), None, sum(rows[: part.start]))
-            for table in _tables(file, groups, list(dict.fromkeys(wanted))):
-                renamed = table.select(wanted).rename_columns(self._selection.names)
+            columns = list(dict.fromkeys(wanted))
+            for table in _tables(file, groups, columns, _row_bytes(file, schema, groups[0], len(columns))):
+                renamed = (
+                    table
+                    if table.schema.names == wanted == names
+                    else table.select(wanted).rename_columns(names)
+                )
                 yield Piece(renamed, [(0, place)], self._selection.request.options.decimal)
                 place = place.after(table.num_rows)
 
 
-def _tables(file: Any, groups: list[int], columns: list[str]) -> Iterator[Any]:
+def _tables(file: Any, groups: list[int], columns: list[str], row_bytes: int) -> Iterator[Any]:
     """The rows of some row groups, in tables of a chunk's size."""
     rows = [file.metadata.row_group(group).num_rows for group in groups]
-    row_bytes = _row_bytes(file, groups[0], len(columns))
     # Small chunks keep memory low, but each one costs time for every column.
     most = max(1, min(CHUNK_BYTES, max(CHUNK_BYTES // 2, 8192 * row_bytes)) // row_bytes)
     if min(len(columns) * _COLUMN_READER_BYTES, 2 * max(rows) * row_bytes) <= _MOST_READER_BYTES:
@@ -115,14 +124,17 @@ def _even(total: int, most: int) -> int:
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[Any]:
+def _opened(path: str, *, at_once: bool = False) -> Iterator[Any]:
     with storage.open_read(path) as stream, reading(path), contextlib.ExitStack() as stack:
         # Arrow reads a file that it opened itself without the interpreter's lock. Reading page by page,
         # through a buffer, keeps a huge row group out of memory.
         # Beam's own buffer is large, and would be filled anew at each step from one column to another.
-        remote = storage.is_url(path)
-        source = getattr(stream, "raw", stream) if remote else stack.enter_context(pa.OSFile(path))
-        buffer_size = 1 << (20 if remote else 14)
+        if at_once:
+            source, buffer_size = pa.BufferReader(stream.read()), 0
+        elif storage.is_url(path):
+            source, buffer_size = getattr(stream, "raw", stream), 1 << 20
+        else:
+            source, buffer_size = stack.enter_context(pa.OSFile(path)), 1 << 14
         yield pq.ParquetFile(
             source, pre_buffer=False, buffer_size=buffer_size, page_checksum_verification=True
         )
@@ -137,11 +149,11 @@ def _rows_of_groups(file: Any) -> list[int]:
     return [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
 
 
-def _row_bytes(file: Any, group: int, columns: int) -> int:
+def _row_bytes(file: Any, schema: Any, group: int, columns: int) -> int:
     """About what a row takes once it is decoded."""
     metadata = file.metadata.row_group(group)
     values = columns
-    if any(pa.types.is_nested(kind) for kind in file.schema_arrow.types):
+    if any(map(pa.types.is_nested, schema.types)):
         stored = sum(metadata.column(index).num_values for index in range(metadata.num_columns))
         values = stored // metadata.num_rows
     return int(
