@@ -30,4 +30,8 @@ def predicted_rows(model: Model, X: Any, prefix: str = "") -> list[dict[str, Any
     """For each row of `X`, its predictions as Python values under their columns' names."""
     scores, names = model.scores(X), column_names(model, prefix)
     columns = [column.tolist() for column in (model.predictions_of(scores), *score_columns(model, scores))]
-    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+    rows: list[dict[str, Any]] = [{} for _ in range(len(scores))]
+    for name, column in zip(names, columns, strict=True):  # a third of the time of a `zip` for each row
+        for row, value in zip(rows, column, strict=True):
+            row[name] = value
+    return rows

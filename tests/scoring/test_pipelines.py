@@ -50,6 +50,17 @@ def test_rows_are_scored_in_batches(monkeypatch):
     assert sorted(sizes) == [10, 10, BATCH_ROWS, BATCH_ROWS]
 
 
+def test_arrays_are_inferred_in_smaller_batches(monkeypatch):
+    model, sizes, scores = vector_model(SquaredLoss(), width=1), [], Model.scores
+    monkeypatch.setattr(Model, "scores", lambda self, X: sizes.append(len(X)) or scores(self, X))
+    with batch_pipeline() as pipeline:
+        rows = pipeline | beam.Create([300]) | beam.FlatMap(lambda n: iter(np.arange(1.0 * n)[:, None]))
+        results = rows | RunInference(LinearModelHandler(model))
+        inferred = results | beam.Map(lambda r: (r.example[0], round(r.inference["prediction"], 9)))
+        assert_that(inferred, equal_to([(x, expected_value(model, [x])) for x in range(300)]))
+    assert sizes == [256, 44]
+
+
 def test_predict_keeps_timestamps_and_takes_each_window_s_own_model():
     models = [vector_model(SquaredLoss(), width=1, seed=seed) for seed in (0, 1)]
     times = [1, 12, 3, 4, 15]

@@ -5,12 +5,15 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from apache_beam import Row
 from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 
 from flinkml_opt import storage
 from flinkml_opt.errors import UsageError
 from flinkml_opt.model.model import Model
 from flinkml_opt.model.predictions import BATCH_ROWS, predicted_rows
+
+_PLAIN = (dict, list, tuple, Row)
 
 
 class LinearModelHandler(ModelHandler):
@@ -23,7 +26,11 @@ class LinearModelHandler(ModelHandler):
     def __init__(self, model: Model | str | os.PathLike[str], **batching: Any) -> None:
         super().__init__()
         self._model = model if isinstance(model, Model) else storage.absolute(model)
-        self._batching = batching or {"min_batch_size": BATCH_ROWS, "max_batch_size": BATCH_ROWS}
+        self._batching = batching or {
+            "min_batch_size": BATCH_ROWS,
+            "max_batch_size": BATCH_ROWS,
+            "element_size_fn": _room_in_a_batch,
+        }
 
     def load_model(self) -> Model:
         return self._model if isinstance(self._model, Model) else Model.load(self._model)
@@ -35,8 +42,8 @@ class LinearModelHandler(ModelHandler):
         self, batch: Sequence[Any], model: Model, inference_args: dict[str, Any] | None = None
     ) -> Iterable[PredictionResult]:
         path = None if isinstance(self._model, Model) else self._model
-        pairs = zip(batch, predicted_rows(model, list(batch)), strict=True)
-        return [PredictionResult(example, inference, path) for example, inference in pairs]
+        fields = zip(batch, predicted_rows(model, list(batch)), [path] * len(batch), strict=True)
+        return list(map(PredictionResult._make, fields))
 
     def validate_inference_args(self, inference_args: dict[str, Any] | None) -> None:
         if inference_args:
@@ -51,3 +58,9 @@ class LinearModelHandler(ModelHandler):
 
     def get_metrics_namespace(self) -> str:
         return "flinkml_opt"
+
+
+def _room_in_a_batch(element: Any) -> int:
+    # For a metric, Beam sizes a sample of the batches, and pickles each array in them to do so. The
+    # sample is a smaller share of many small batches, and vectors have no columns to encode.
+    return 1 if isinstance(element, _PLAIN) else 16
