@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import flinkml_opt.data.table_profile  # noqa: F401
 from flinkml_opt.data.labels import LabelEncoding
 from flinkml_opt.data.source import Encoding
 from flinkml_opt.data.table_encoding import TableEncoding

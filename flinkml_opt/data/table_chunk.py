@@ -10,7 +10,7 @@ import numpy as np
 from flinkml_opt.data.cells import Cells
 from flinkml_opt.data.labels import Targets
 from flinkml_opt.data.places import LeftOut, Place
-from flinkml_opt.data.source import Chunk, Profile
+from flinkml_opt.data.source import Chunk
 from flinkml_opt.objective.vectors import Floats, Matrix
 from flinkml_opt.serialization import storable
 
@@ -50,9 +50,10 @@ class Outline:
     notes: list[str]
 
 
-@storable("table-chunk")
 @dataclass(frozen=True)
 class TableChunk(Chunk):
+    """What encodings and statistics read. Readers make `ProfilingTableChunk`s, which build on both."""
+
     outline: Outline
     # The features that hold only numbers and gaps here, and their values by column, with NaN for gaps.
     number_columns: list[str]
@@ -78,11 +79,6 @@ class TableChunk(Chunk):
     @property
     def rows(self) -> int:
         return len(self.numbers)
-
-    def profile(self) -> Profile:
-        from flinkml_opt.data.table_profile import TableProfile  # which plans an encoding of these chunks
-
-        return TableProfile.of(self)
 
     @cached_property
     def number_positions(self) -> dict[str, int]:

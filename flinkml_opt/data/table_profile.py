@@ -12,6 +12,13 @@ from flinkml_opt.data.source import Encoding, Plan, Profile
 from flinkml_opt.data.table_chunk import TableChunk
 from flinkml_opt.data.table_plan import expected_kind, plan_table
 from flinkml_opt.objective.vectors import Task
+from flinkml_opt.serialization import storable
+
+
+@storable("table-chunk")
+class ProfilingTableChunk(TableChunk):
+    def profile(self) -> Profile:
+        return TableProfile.of(self)
 
 
 @dataclass

@@ -17,6 +17,7 @@ from flinkml_opt.data.labels import Targets, bad_weights
 from flinkml_opt.data.places import BadRow, LeftOut, Place, quoted
 from flinkml_opt.data.selection import Selection
 from flinkml_opt.data.table_chunk import Origins, TableChunk, column_sums
+from flinkml_opt.data.table_profile import ProfilingTableChunk
 from flinkml_opt.errors import InputError
 from flinkml_opt.objective.vectors import Floats, Matrix
 
@@ -96,7 +97,7 @@ class _ChunkBuilder:
             self._add_feature(name, name in categorical)
         numbers, sums = self._matrix()
         self._check_against_model(targets)
-        chunk = TableChunk(
+        chunk = ProfilingTableChunk(
             replace(self._outline, unusable=self._outline.unusable | self._unusable),
             list(self._numbers),
             numbers,
