@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import functools
 import glob
 import os
 import re
@@ -9,7 +10,7 @@ import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
@@ -47,6 +48,7 @@ def list_inputs(patterns: Iterable[str | os.PathLike[str]]) -> list[FileInfo]:
     Inside a folder or a glob's matches, names that start with `_` or `.` are passed over.
     """
     found: dict[str, FileInfo] = {}
+    resolved = _resolver()
     for pattern in patterns:
         with _reporting("read", os.fspath(pattern), InputError):
             path = absolute(pattern)
@@ -54,7 +56,7 @@ def list_inputs(patterns: Iterable[str | os.PathLike[str]]) -> list[FileInfo]:
         if not files:
             raise InputError(f"{os.fspath(pattern)}: no file matches this input")
         for file in files:
-            found.setdefault(file.path if is_url(path) else os.path.realpath(file.path), file)
+            found.setdefault(resolved(file.path), file)
     return list(found.values())
 
 
@@ -114,13 +116,10 @@ def check_writable(path: str) -> None:
 
 def refuse_to_replace(output: str, inputs: Iterable[str]) -> None:
     """Raises UsageError if writing the file or folder `output` would remove one of `inputs`."""
-
-    def resolved(path: str) -> str:
-        return join(path if is_url(path) else os.path.realpath(absolute(path)), "")
-
-    replaced = resolved(output)
+    resolved = _resolver()
+    replaced = join(resolved(output), "")
     for path in inputs:
-        if resolved(path).startswith(replaced):
+        if join(resolved(path), "").startswith(replaced):
             raise UsageError(f"writing {output} would replace {path}, which this run reads")
 
 
@@ -143,6 +142,19 @@ def remove(*paths: str) -> None:
             else:
                 with contextlib.suppress(FileNotFoundError):
                     os.remove(path)
+
+
+def _resolver() -> Callable[[str], str]:
+    """A function from paths to their spellings without links, which follows each folder once."""
+    real_folder = functools.cache(os.path.realpath)
+
+    def resolved(path: str) -> str:
+        if is_url(path):
+            return path
+        folder, name = os.path.split(path := absolute(path))
+        return os.path.realpath(path) if os.path.islink(path) else join(real_folder(folder), name)
+
+    return resolved
 
 
 def _write_local(path: str, private: bool, durable: bool) -> Iterator[IO[bytes]]:
@@ -177,6 +189,9 @@ def _write_url(path: str) -> Iterator[IO[bytes]]:
         try:
             with file_systems.create(temporary, compression_type="uncompressed") as stream:
                 shutil.copyfileobj(spool, stream)
+                if not spool.tell() and path.startswith("s3://"):
+                    # S3 refuses an upload with no parts, and Beam has no public way to send an empty one.
+                    stream.raw._uploader._write_to_s3(b"")
             file_systems.rename([temporary], [path])
         except BaseException:
             with contextlib.suppress(Exception):

@@ -17,7 +17,7 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 from botocore.config import Config
 
-from flinkml_opt import GradientDescent, LearningRateMethod, LogisticLoss, Trainer
+from flinkml_opt import GradientDescent, LearningRateMethod, LogisticLoss, Trainer, storage
 from flinkml_opt.dataflow.jobs import Job
 from flinkml_opt.dataflow.parcels import Post
 from tests.flink.support import require_java
@@ -182,3 +182,11 @@ def test_slices_are_read_by_range_from_one_object(s3, monkeypatch):
     (file,) = post.slice_files(of_all_jobs=False)
     post.discard(file)
     assert not post.slice_files(of_all_jobs=True)
+
+
+def test_an_empty_file_replaces_an_object(s3, monkeypatch):
+    monkeypatch.setattr(FileSystems, "_pipeline_options", PipelineOptions(s3.flags))
+    s3.put("empty/file", b"old")
+    with storage.atomic_write("s3://bucket/empty/file"):
+        pass
+    assert s3.keys("empty/") == ["empty/file"] and s3.get("empty/file") == b""

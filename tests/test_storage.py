@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from flinkml_opt import WeightVector, storage
-from flinkml_opt.errors import StorageError
+from flinkml_opt.errors import StorageError, UsageError
 from flinkml_opt.serialization import Packed, unpack
 
 TREE = ["a.svm", "b.txt", "_SUCCESS", ".crc", "dt=1/part-0", "dt=1/_temporary/part-1", "dt=2/x/part-0"]
@@ -31,6 +31,19 @@ def test_listing(tmp_path, pattern):
         (root / name).touch()
     files = storage.list_inputs([root / pattern, root / pattern])
     assert [os.path.relpath(file.path, root) for file in files] == LISTINGS[pattern]
+
+
+def test_a_file_is_known_through_links_to_it_and_to_its_folder(tmp_path):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder" / "data").touch()
+    (tmp_path / "to_folder").symlink_to("folder")
+    (tmp_path / "to_file").symlink_to("folder/data")
+    spellings = [str(tmp_path / name) for name in ("folder/data", "to_folder/data", "to_file")]
+    assert len(storage.list_inputs(spellings)) == 1
+    for output in (*spellings, f"{tmp_path}/to_folder/"):
+        for path in spellings:
+            with pytest.raises(UsageError, match="would replace"):
+                storage.refuse_to_replace(output, [path])
 
 
 def test_a_write_is_whole_or_absent_and_keeps_links_and_modes(tmp_path):
