@@ -6,6 +6,7 @@ metric holds, and so in how much is left for the last steps to tell.
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.solvers.certificate import Evidence, judge
 from flinkml_opt.solvers.fit import Fit, Outcome
 from flinkml_opt.solvers.line_search import MOST_TRIALS, Foothold, Search, search_on
+from flinkml_opt.solvers.long_arrays import piecewise, plus
 from flinkml_opt.solvers.metric import measure_metric
 from flinkml_opt.solvers.penalty import Columns, Penalty
 from flinkml_opt.solvers.problem import Problem
@@ -72,7 +74,7 @@ class Descent:
         outcome, fit.gap = judge(evidence, fit, step.decrement, step.newton)
         if step.newton is not None and (exact := self._solved_exactly(fit, evidence, step.newton)):
             return exact
-        point = here.point + step.change
+        point = plus(here.point, 1, step.change)
         # One more pass is granted to turn weights that are about to vanish into exact zeros.
         tidying = penalty.has_l1 and before.gap > self.problem.tolerance and here.point[point == 0].any()
         if outcome and not tidying:
@@ -90,13 +92,19 @@ class Descent:
 
     def _foothold(self, point: Floats, reading: Reading, penalty: Penalty) -> Foothold:
         assert reading.gradient is not None
+
+        def fill(out: Floats, summed: Floats, weights: Floats, l2: Any) -> Any:
+            np.multiply(summed, 1 / reading.weight, out=out)
+            if penalty.has_l2:
+                out += l2 * weights
+            return np.vdot(out, out)
+
         gradient = np.empty(point.shape)
-        np.divide(reading.gradient, reading.weight, out=gradient[:-1])
         gradient[-1] = reading.intercept_gradient / reading.weight
-        if penalty.has_l2:
-            gradient[:-1] += penalty.l2 * point[:-1]
+        size = piecewise(fill, gradient[:-1], reading.gradient, point[:-1], penalty.l2)
         value = reading.loss / reading.weight + penalty.value(point[:-1])
-        return Foothold(point, value if math.isfinite(np.vdot(gradient, gradient)) else math.inf, gradient)
+        finite = math.isfinite(size + np.vdot(gradient[-1], gradient[-1]))
+        return Foothold(point, value if finite else math.inf, gradient)
 
     def _begun_again(self, fit: Fit, here: Foothold, columns: Columns) -> Fit:
         """The start overflows, or has weights on constant columns."""
@@ -145,7 +153,7 @@ class Descent:
             # While the objective falls fast, so does the curvature, and older steps mislead.
             memory = 3 if last.value - here.value > 0.03 * abs(here.value) else self.refresh.costs.memory
             kept = fit.pairs[1 - memory :]
-            fit.pairs = (*kept, (here.point - last.point, here.gradient - last.gradient))
+            fit.pairs = (*kept, (plus(here.point, -1, last.point), plus(here.gradient, -1, last.gradient)))
         fit.foothold, fit.objectives = here, (*fit.objectives, objective)
         fit.held_out_loss, fit.held_out_weight = reading.held_out_loss, reading.held_out_weight
 

@@ -13,6 +13,7 @@ from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.serialization import storable
 from flinkml_opt.solvers.cholesky import Cholesky
 from flinkml_opt.solvers.lasso import minimize_lasso
+from flinkml_opt.solvers.long_arrays import piecewise, scaled
 from flinkml_opt.solvers.penalty import Columns, Penalty
 from flinkml_opt.solvers.problem import Problem
 
@@ -39,27 +40,30 @@ class Metric:
     matrices: list[Floats]
     factors: list[Cholesky]
 
-    def centred(self, gradient: Floats) -> Floats:
+    def centred(self, gradient: Floats, out: Floats | None = None) -> Floats:
         """The gradient by the weights of centred features."""
-        centred = np.empty_like(gradient)
-        np.multiply(self.centre[:, None], -gradient[-1], out=centred[:-1])
-        centred[:-1] += gradient[:-1]
+
+        def shift(part: Floats, centre: Floats, out: Floats) -> None:
+            np.subtract(part, np.dot(centre[:, None], gradient[-1:]), out=out)
+
+        centred = np.empty(gradient.shape) if out is None else out
+        piecewise(shift, gradient[:-1], self.centre, centred[:-1])
         centred[-1] = gradient[-1]
         return centred
 
     def uncentred(self, step: Floats) -> Floats:
         """A step in the weights of centred features, changed in place to the input's terms."""
-        step[-1] -= self.centre @ step[:-1]
+        step[-1] -= piecewise(lambda part, centre: np.dot(centre, part), step[:-1], self.centre)
         return step
 
     def solve(self, gradient: Floats) -> Floats:
-        """The inverse times `gradient`."""
-        return self.uncentred(self.solve_centred(self.centred(gradient)))
+        """The inverse times `gradient`, in place."""
+        return self.uncentred(self.solve_centred(self.centred(gradient, out=gradient)))
 
     def solve_centred(self, step: Floats, free: np.ndarray | None = None) -> Floats:
-        """The same in place, for centred features. The mask is that of a `restricted` metric."""
+        """The same for centred features. The mask is that of a `restricted` metric."""
         pulls = self._grouped(step)
-        step[:-1] *= self.inverse
+        scaled(step[:-1], self.inverse, out=step[:-1])
         step[-1] *= self.fit_intercept / self.totals
         if len(self.factors) == 1 and free is None:
             step[self.rows] = self.factors[0].solve(pulls[0]).reshape(step.shape[1], -1).T

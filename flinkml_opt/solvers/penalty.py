@@ -9,6 +9,7 @@ from flinkml_opt.objective.penalties import NormPenalty, soft_threshold
 from flinkml_opt.objective.survey import Survey
 from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.serialization import storable
+from flinkml_opt.solvers.long_arrays import piecewise
 
 
 @storable("columns")
@@ -56,7 +57,10 @@ class Penalty:
         self.l2: Any = l2 and l2 * columns.spread**2
 
     def value(self, weights: Floats) -> float:
-        return self._constant * self._norm.value(weights * self._spread if np.ndim(self._spread) else weights)
+        def norm(weights: Floats, spread: Any) -> float:
+            return self._norm.value(weights * spread if isinstance(spread, np.ndarray) else weights)
+
+        return self._constant * float(piecewise(norm, weights, self._spread))
 
     def stretched(self, weights: Floats, stretches: Floats) -> Floats:
         """The value at each of these multiples of the weights."""
@@ -86,6 +90,4 @@ class Penalty:
         return max(gap, 0.0)
 
     def _dual_norm(self, gradient: Floats) -> float:
-        if np.ndim(self.l2):
-            return float(np.sqrt(np.vdot(gradient, gradient / self.l2) / 2))
-        return float(np.sqrt(np.vdot(gradient, gradient) / (2 * self.l2)))
+        return float(np.sqrt(piecewise(lambda part, l2: np.vdot(part, part / l2), gradient, self.l2) / 2))

@@ -6,6 +6,7 @@ import numpy as np
 
 from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.solvers.lasso import steepest_slope
+from flinkml_opt.solvers.long_arrays import dot, plus, scaled
 from flinkml_opt.solvers.metric import Metric
 
 _OVERSHOOT = 4.0
@@ -15,21 +16,20 @@ Pair = tuple[Floats, Floats]
 
 
 def corrected_step(solve: Callable[[Floats], Floats], pairs: list[Pair], gradient: Floats) -> Floats:
-    """Minus the inverse Hessian times `gradient`, by the two-loop recursion."""
-    bends = [float(np.vdot(step, change)) for step, change in pairs]
-    usable = [(*pair, bend) for pair, bend in zip(pairs, bends, strict=True) if bend > 0]
-    direction, scratch, shares = -gradient, np.empty_like(gradient), []
+    """Minus the inverse Hessian times `gradient`, by the two-loop recursion. `solve` may work in place."""
+    usable = [(step, change, bend) for step, change in pairs if (bend := dot(step, change)) > 0]
+    direction, shares = scaled(gradient, -1.0), []
+    if not usable:
+        return solve(direction)
+    _, change, bend = usable[-1]
+    scale = bend / np.float64(dot(change, solve(scaled(change, 1.0))))
     for step, change, bend in reversed(usable):
-        shares.append(np.vdot(step, direction) / bend)
-        direction -= np.multiply(change, shares[-1], out=scratch)
-    direction = solve(direction)
-    if usable:
-        _, change, bend = usable[-1]
-        scale = bend / np.vdot(change, solve(change))
-        # A metric that is about right already is trusted half way.
-        direction *= scale**0.5 if 0.4 < scale < 2.5 else scale
+        shares.append(dot(step, direction) / bend)
+        plus(direction, -shares[-1], change, out=direction)
+    # A metric that is about right already is trusted half way.
+    direction = scaled(solve(direction), scale**0.5 if 0.4 < scale < 2.5 else scale, out=direction)
     for (step, change, bend), share in zip(usable, reversed(shares), strict=True):
-        direction += np.multiply(step, share - np.vdot(change, direction) / bend, out=scratch)
+        plus(direction, share - dot(change, direction) / bend, step, out=direction)
     return direction
 
 

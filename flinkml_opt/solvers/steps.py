@@ -9,6 +9,7 @@ from flinkml_opt.solvers.certificate import Evidence
 from flinkml_opt.solvers.fit import Fit
 from flinkml_opt.solvers.lasso import steepest_slope
 from flinkml_opt.solvers.line_search import slope_along
+from flinkml_opt.solvers.long_arrays import dot, piecewise
 from flinkml_opt.solvers.quasi_newton import Pair, corrected_step, orthant_step
 
 
@@ -32,8 +33,8 @@ def _smooth_step(evidence: Evidence, fit: Fit, whole: bool) -> Step:
     def by(pairs: list[Pair]) -> tuple[Floats, float]:
         change = corrected_step(evidence.metric.solve, pairs, gradient)
         if evidence.problem.outputs > 1:
-            change -= change.mean(axis=1, keepdims=True)  # to move all classes alike changes no probability
-        return change, max(-float(np.vdot(gradient, change)), 0.0)
+            piecewise(_level, change)
+        return change, max(-dot(gradient, change), 0.0)
 
     change, decrement = by(list(fit.pairs))
     plain = change
@@ -42,6 +43,11 @@ def _smooth_step(evidence: Evidence, fit: Fit, whole: bool) -> Step:
         plain, plain_decrement = by([])
         decrement = max(decrement, plain_decrement)
     return Step(change, decrement, plain if whole else None)
+
+
+def _level(change: Floats) -> None:
+    """To move all classes alike changes no probability."""
+    change -= np.dot(change, np.full((change.shape[1], 1), 1 / change.shape[1]))
 
 
 def _small_gain(evidence: Evidence) -> float:
