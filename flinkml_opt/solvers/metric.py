@@ -113,7 +113,9 @@ def measure_metric(
     if problem.has_few_bent_rows:
         # A nearly even metric keeps the steps within the span of the rows, where the optimum lies.
         curvature += 30 * (curvature / columns.spread**2).mean() * columns.spread**2
-    curvature += penalty.l2
+    # With few rows and a weak penalty, a more even metric saves a fifth of the passes, for the same reason.
+    loose = problem.bends_gently and problem.summary.features > problem.summary.rows and not penalty.has_l1
+    curvature += penalty.l2 * (4 if loose and penalty.constant * reading.weight <= 1 else 1)
     if not penalty.has_l2:
         # No row that bends has these features. This is what a single one would add.
         flat, extent = curvature[:, 0] <= _TINY, columns.extent(centre)

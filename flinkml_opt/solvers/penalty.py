@@ -50,7 +50,7 @@ class Penalty:
     """lambda R(spread * w). `l1` and `l2` are each weight's factors: numbers, or of shape (features, 1)."""
 
     def __init__(self, norm: NormPenalty, constant: float, columns: Columns) -> None:
-        self._norm, self._constant, self._spread = norm, constant, columns.spread
+        self._norm, self.constant, self._spread = norm, constant, columns.spread
         l1, l2 = (constant * share for share in norm.shares)
         self.has_l1, self.has_l2 = l1 > 0, l2 > 0
         self.l1: Any = l1 and l1 * columns.spread
@@ -60,7 +60,7 @@ class Penalty:
         def norm(weights: Floats, spread: Any) -> float:
             return self._norm.value(weights * spread if isinstance(spread, np.ndarray) else weights)
 
-        return self._constant * float(piecewise(norm, weights, self._spread))
+        return self.constant * float(piecewise(norm, weights, self._spread))
 
     def stretched(self, weights: Floats, stretches: Floats) -> Floats:
         """The value at each of these multiples of the weights."""
@@ -74,11 +74,11 @@ class Penalty:
         """
         if not self.has_l1:
             return (
-                (self._dual_norm(gradient) + blur / np.sqrt(2 * self._constant)) ** 2
+                (self._dual_norm(gradient) + blur / np.sqrt(2 * self.constant)) ** 2
                 if self.has_l2
                 else np.inf
             )
-        l1, l2 = (self._constant * share for share in self._norm.shares)
+        l1, l2 = (self.constant * share for share in self._norm.shares)
         gradient = gradient - self.l2 * weights
         value, along = self.value(weights), float(np.vdot(gradient, weights))
         # Flattened until the L1 term outweighs it, the plane still lies below a loss that is never negative.
