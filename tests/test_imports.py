@@ -16,6 +16,7 @@ assert "apache_beam" in sys.modules and not unused & set(sys.modules), unused & 
 import boto3
 import pandas
 import yaml
+from numpy.polynomial.legendre import legval
 from numpy.testing import *
 
 

@@ -1,11 +1,10 @@
 """Half of Beam's import goes to connectors and libraries that no command uses. This leaves them out."""
 
 import gc
+import importlib
 import sys
-import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -18,7 +17,9 @@ _FILE_SYSTEMS = {
     "apache_beam.io.hadoopfilesystem",
 }
 # Beam and SciPy insist on these, and then leave them untouched.
-_SELDOM_USED = {"httplib2", "yaml", "numpy.f2py", "numpy.testing"}
+_SELDOM_USED = {"httplib2", "yaml", "numpy.f2py", "numpy.testing", "numpy.ma", "numpy.polynomial"}
+# A name that each package sets near the end of its import.
+_SIGN_OF_LOADED = {"apache_beam": "__version__", "scipy.sparse": "csr_array"}
 
 
 def trim_imports(argv: Sequence[str]) -> None:
@@ -29,42 +30,40 @@ def trim_imports(argv: Sequence[str]) -> None:
         sys.meta_path.insert(0, _Finder(_OPTIONAL | _FILE_SYSTEMS, _SELDOM_USED))
 
 
-@dataclass(frozen=True)
 class _Finder:
-    # Only while Beam loads, so that a user's class can still import any of them.
-    hidden: set[str]
-    deferred: set[str]
+    """It acts only while Beam or SciPy loads, so a user's class can import anything as usual."""
+
+    def __init__(self, hidden: set[str], deferred: set[str]) -> None:
+        self._hidden, self._deferred = hidden, set(deferred)
+        self._stand_ins: list[str] = []
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if _beam_is_loading():
-            gc.freeze()  # what an import has made stays, and the collector need not search it
-            if name in self.hidden:
-                raise ModuleNotFoundError(f"{name} is left out of Beam's import", name=name)
-        spec = PathFinder.find_spec(name, path) if name in self.deferred else None
-        if spec and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _OnFirstUse(name, spec.loader.path)
-        return spec
+        if not any(map(_is_loading, _SIGN_OF_LOADED)):
+            self._withdraw_stand_ins()
+            return None
+        gc.freeze()  # what an import has made stays, and the collector need not search it
+        if name in self._hidden:
+            raise ModuleNotFoundError(f"{name} is left out of Beam's import", name=name)
+        return ModuleSpec(name, self) if name in self._deferred else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, stand_in: ModuleType) -> None:
+        # The standard `LazyLoader` would wake when Beam sizes an object, which looks into every module.
+        def attribute(name: str) -> Any:
+            self._deferred.discard(stand_in.__name__)
+            self._withdraw_stand_ins()
+            return getattr(importlib.import_module(stand_in.__name__), name)
+
+        vars(stand_in)["__getattr__"] = attribute
+        self._stand_ins.append(stand_in.__name__)
+
+    def _withdraw_stand_ins(self) -> None:
+        """Those who hold one keep it, and the next import gets the module itself."""
+        while self._stand_ins:
+            del sys.modules[self._stand_ins.pop()]
 
 
-class _OnFirstUse(SourceFileLoader):
-    """The standard `LazyLoader` would wake when Beam sizes an object, which looks into every module."""
-
-    def exec_module(self, module: ModuleType) -> None:
-        lock, names, started = threading.RLock(), vars(module), False
-
-        def load(name: str) -> Any:
-            nonlocal started
-            with lock:  # other threads wait here, and the module's own imports pass through
-                if not started:
-                    started = True
-                    SourceFileLoader.exec_module(self, module)
-            if name not in names:
-                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-            return names[name]
-
-        names["__getattr__"] = load
-
-
-def _beam_is_loading() -> bool:
-    # Its package sets the version last.
-    return "apache_beam" in sys.modules and not hasattr(sys.modules["apache_beam"], "__version__")
+def _is_loading(package: str) -> bool:
+    return package in sys.modules and _SIGN_OF_LOADED[package] not in vars(sys.modules[package])
