@@ -1,7 +1,7 @@
 """The evaluator that judges every contender's weights. It shares no code with flinkml-opt."""
 
 import json
-from dataclasses import asdict, dataclass
+from datalabels import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +36,15 @@ class Objective:
     def from_json(cls, text: str) -> "Objective":
         return cls(**json.loads(text))
 
-    def value(self, features: Any, classes: np.ndarray, fitted: Weights) -> float:
+    def value(self, features: Any, labels: np.ndarray, fitted: Weights) -> float:
         weights = np.atleast_2d(fitted[0]).astype(np.float64)
         scores = features @ weights[:, : features.shape[1]].T + fitted[1]
         if len(weights) > 1:
-            losses = logsumexp(scores, axis=1) - scores[np.arange(len(classes)), classes]
+            losses = logsumexp(scores, axis=1) - scores[np.arange(len(labels)), labels]
+        elif self.loss == "squared":
+            losses = np.square(scores[:, 0] - labels) / 2
         else:
-            margins = (2 * classes - 1) * scores[:, 0]
+            margins = (2 * labels - 1) * scores[:, 0]
             losses = np.maximum(0, 1 - margins) if self.loss == "hinge" else np.logaddexp(0, -margins)
         penalty = np.abs(weights).sum() if self.penalty == "l1" else np.square(weights).sum() / 2
         return float(losses.mean() + self.strength * penalty)

@@ -70,5 +70,6 @@ SHAPES = [
 SLOW_SHAPES = [
     _fit("fashion", "Fashion-MNIST, multinomial", "fashion.parquet", Objective(1e-3), CG),
     _fit("sector", "`sector`, multinomial", "libsvm/sector.scale.bz2", Objective(1e-5), CG),
+    _fit("hinge-large", "sparse, hinge", "sparse.libsvm", Objective(1e-5, loss="hinge"), "LIBLINEAR"),
     _fit("huge", "5M x 10M sparse", "huge.libsvm", Objective(1e-5), "LIBLINEAR"),
 ]

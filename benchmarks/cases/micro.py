@@ -43,28 +43,35 @@ def _passes(bench: Bench) -> Iterator[Row]:
 
 
 def _cores(bench: Bench) -> Iterator[Row]:
-    path, cores = bench.warm("dense.parquet"), list(map(str, sorted(os.sched_getaffinity(0))))
-    two, one = (
-        _figures(["taskset", "-c", ",".join(cores[:count]), *program("passes", "beam", path)])[0]
-        for count in (2, 1)
-    )
-    about = "a dense pass on DirectRunner, two cores"
-    yield Row(about, two, [replace(one, name="one core")], times_better=1.8, unit="ms")
+    cores = list(map(str, sorted(os.sched_getaffinity(0))))
+
+    def row(about: str, work: str, data: str) -> Row:
+        command = program("passes", work, bench.warm(data))
+        two, one = (_figures(["taskset", "-c", ",".join(cores[:count]), *command])[0] for count in (2, 1))
+        return Row(f"{about}, two cores", two, [replace(one, name="one core")], unit="ms")
+
+    yield replace(row("a dense pass on DirectRunner", "beam", "dense.parquet"), times_better=1.8)
+    yield row("a bare read of the same memory", "read", "dense.parquet")
+    yield replace(row("a sparse pass on DirectRunner", "beam", "sparse.libsvm"), times_better=1.8)
 
 
 def _elements(bench: Bench) -> Iterator[Row]:
     rows = 5_000 if bench.quick else 500_000
-    row = _row(f"{rows:,} `LabeledVector`s staged, with one iteration", program("elements", "staging", rows))
+    row = _row(f"{rows:,} `LabeledVector`s staged", program("elements", "staging", rows))
     yield replace(row, within=1.5)
     yield _row(f"`RunInference` on {rows // 5:,} vectors", program("elements", "inference", rows // 5))
 
 
 def _estimators(bench: Bench) -> Iterator[Row]:
-    shapes = [("medium.parquet", 1_000), ("medium.parquet", 100_000), ("gzip.libsvm.gz", 100_000)]
-    for name, rows in shapes:
-        about = f"`LinearClassifier.fit`, {rows:,} {'dense' if 'parquet' in name else 'sparse'} rows"
-        row = _row(about, program("estimators", bench.data(name), rows))
-        yield replace(row, times_better=2 if rows >= 100_000 else 0.8)
+    many = 2_000 if bench.quick else 100_000
+    shapes = [(1_000, 20, "independent"), (1_000, 100, "correlated"), (many, 20, "independent")]
+    shapes += [(many, 100, "correlated"), (many, many // 2, "sparse")]
+    for model in ("logistic", "multinomial", "ridge", "lasso"):
+        for rows, features, columns in shapes:
+            about = f"estimators: {model}, {rows:,} x {features:,} {columns}"
+            row = _row(about, program("estimators", model, columns, rows, features, bench.seed))
+            row.peers = [peer for peer in [best(row.peers)] if peer]
+            yield replace(row, times_better=2 if rows >= 100_000 else 0.8)
 
 
 CASES = [
@@ -72,7 +79,7 @@ CASES = [
     Case(
         "passes", "a pass beside a read of memory, and a tiny fit beside NumPy", _passes, ("dense.parquet",)
     ),
-    Case("cores", "one core to two", _cores, ("dense.parquet",)),
+    Case("cores", "one core to two", _cores, ("dense.parquet", "sparse.libsvm")),
     Case("elements", "single vectors into blocks, and through RunInference", _elements),
-    Case("estimators", "in memory, beside scikit-learn", _estimators, ("medium.parquet", "gzip.libsvm.gz")),
+    Case("estimators", "in memory, beside scikit-learn", _estimators),
 ]

@@ -1,4 +1,4 @@
-"""The cost of a pass of gradient descent: `memory INPUT`, `beam INPUT` or `tiny`."""
+"""The cost of a pass of gradient descent: `memory INPUT`, `beam INPUT`, `read INPUT` or `tiny`."""
 
 import sys
 import time
@@ -27,7 +27,11 @@ def in_memory(path: Path) -> None:
     chunks = chunks_of_arrays(X, y)
     short, long = (fastest(lambda n=n: _descent(n).fit_chunks(chunks, DataOptions()), 2) for n in (1, 16))  # type: ignore[misc]
     report("ours", (long - short) / 15)
-    shares = np.array_split(X.data if sparse.issparse(X) else X.ravel(), CORES)
+    _read(X)
+
+
+def _read(X: Any) -> None:
+    shares = np.array_split(X.data if sparse.issparse(X) else X.ravel("K"), CORES)
     with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
         report("one read of the memory", fastest(lambda: list(pool.map(np.dot, shares, shares)), 10))
 
@@ -70,5 +74,7 @@ def tiny() -> None:
 if __name__ == "__main__":
     if sys.argv[1] == "tiny":
         tiny()
+    elif sys.argv[1] == "read":
+        _read(load(Path(sys.argv[2]))[0])
     else:
         {"memory": in_memory, "beam": on_beam}[sys.argv[1]](Path(sys.argv[2]))

@@ -132,6 +132,8 @@ class Probes(Query):
 
     def _sweep(self, block: Block, loss: PartialLossFunction, probes: list[Probe]) -> list[Reading]:
         tallies = [_Tally(probe, loss) for probe in probes]
+        if len(tallies) == 1 and not block.is_dense:
+            tallies[0].remember_anchored(block)
         points = [point for tally in tallies for point in tally.points]
         folds = self._folds_of(block) if self.folds and not block.held_out else None
         start = 0
@@ -164,8 +166,20 @@ class _Tally:
         self._probe, self._loss, self._reading = probe, loss, Reading()
         anchor = probe.smoothing.anchor if probe.smoothing else None
         self.points = [probe.point] if anchor is None else [probe.point, anchor]
+        self._anchored: Floats | float = 0.0
         self._curvatures: list[Floats] = []
         self._couplings: list[Floats] = []
+
+    def remember_anchored(self, tile: Block) -> None:
+        """An anchor lasts for several passes, so a block that is one tile keeps its predictions."""
+        if len(self.points) > 1:
+            anchor = self.points.pop()
+            # Each round and each lambda has an anchor of another length.
+            mark = self._probe.target, self._probe.fold, float(np.vdot(anchor, anchor))
+            known = tile.memo.get("anchored")
+            if known is None or known[0] != mark:
+                known = tile.memo["anchored"] = mark, (times(tile.features, anchor[:-1]) + anchor[-1])[:, 0]
+            self._anchored = known[1]
 
     def add(self, tile: Block, folds: np.ndarray | None, predictions: list[Floats]) -> Floats:
         """Returns the rows' weighted slopes."""
@@ -214,7 +228,7 @@ class _Tally:
         probe = self._probe
         y = tile.labels if probe.target is None else np.where(tile.labels == probe.target, 1.0, -1.0)
         if probe.smoothing:
-            anchored = predictions[1][:, 0] if len(predictions) > 1 else 0.0
+            anchored = predictions[1][:, 0] if len(predictions) > 1 else self._anchored
             return smoothed_terms(self._loss, predictions[0][:, 0], y, probe.smoothing, anchored)
         return plain_terms(self._loss, predictions[0], y)
 

@@ -81,7 +81,9 @@ class Evidence:
         extent, asked = self.columns.extent(self.metric.centre), fit.probe.gram
         if extent is None and asked and asked.ranges:
             # Only the rows that were summed are credited with curvature.
-            extent = self.reading.grams[0].extent + np.abs(self.metric.centre - asked.centre)
+            summed = self.reading.grams[0].extent
+            assert summed is not None and asked.centre is not None
+            extent = summed + np.abs(self.metric.centre - asked.centre)
         if extent is None:
             return False
         moves = extent[:, None] * np.abs(step[:-1])

@@ -56,7 +56,7 @@ class Cholesky:
         return solved * self.scale
 
     @cached_property
-    def _leaves(self) -> list[tuple[slice, Floats]]:
+    def _leaves(self) -> list[tuple[slice, np.ndarray]]:
         """The inverses of the blocks on the diagonal.
 
         NumPy has no triangular solver, and SciPy's would load a second BLAS, which a small fit would feel.

@@ -187,6 +187,7 @@ class Descent:
         if smoothing and round_is_over(fit, evidence, self.refresh.is_newton):
             smoothing = next_smoothing(fit, evidence, point)
             fit.foothold, fit.struggled, fit.last_slack = None, False, evidence.slack
+            fit.finished_rounds += 1
         lift = probe.lift if fit.search else 0.1 * probe.lift
         lift = max(lift if lift * self.problem.unit > 1e-9 else 0.0, self._least_lift())
         fit.probe = Probe(point, probe.fold, probe.target, smoothing, lift, diagonal, gram)

@@ -13,6 +13,8 @@ from flinkml_opt.solvers.quasi_newton import Pair
 # What showed that the fit had converged or, for the last two, why it never will.
 Outcome = Literal["duality gap", "Newton decrement", "exact fit", "no further descent", "separable", "stuck"]
 
+_SHORT_ROUND = 7
+
 
 @storable("fit")
 @dataclass
@@ -41,6 +43,7 @@ class Fit:
     # Under smoothing: whether a step of this round was rejected, and the slack that the last round left.
     struggled: bool = False
     last_slack: float = math.inf
+    finished_rounds: int = 0
 
     metric: Metric | None = None
     # The objective when the metric was measured, and the steps since its dense part was.
@@ -49,6 +52,11 @@ class Fit:
     # The share of the rows in the dense part, and the factor by which it has been raised.
     rate: float = 1.0
     effort: float = 1.0
+
+    @property
+    def has_short_rounds(self) -> bool:
+        """Whether the rounds of smoothing so far, with this one, have taken few steps each."""
+        return len(self.objectives) < _SHORT_ROUND * (self.finished_rounds + 1)
 
     @property
     def converged(self) -> bool:

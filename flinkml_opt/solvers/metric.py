@@ -100,7 +100,8 @@ class Metric:
 
     def _grouped(self, values: np.ndarray) -> np.ndarray:
         groups = max(len(self.matrices), 1)
-        return values[self.rows].T.reshape(groups, len(self.rows) * values.shape[1] // groups)
+        spanned: np.ndarray = values[self.rows].T
+        return spanned.reshape(groups, spanned.size // groups)
 
 
 def measure_metric(

@@ -90,9 +90,10 @@ class Refresh:
         elif self._dense_part_pays(fit, evidence, unsettled):
             return self._request(fit, evidence, self._heavy_columns(evidence))
         # In a long fit, rare features' curvatures go on changing when the objective hardly does.
-        overdue = fit.age > 12 and fit.age % 4 == 0 and not problem.is_quadratic
+        overdue = fit.age > 12 and fit.age % 4 == 0 and not (problem.is_quadratic or problem.kink)
+        # Near a kink curvatures never settle, and a diagonal doubles the time of a pass.
         # Dense columns share their rows, so their curvatures mostly change together, as L-BFGS can tell.
-        reshaped = unsettled and (bool(problem.kink) or not self.costs.is_dense)
+        reshaped = fit.age % 3 == 0 if problem.kink else unsettled and not self.costs.is_dense
         return (reshaped or overdue) and not metric.matrices, None
 
     def _newton_request(self, fit: Fit, evidence: Evidence) -> Wants:
@@ -116,6 +117,8 @@ class Refresh:
         too_many = problem.outputs > _MOST_MATRICES and costs.most_columns < problem.summary.features
         if not costs.is_narrow and (too_many or problem.has_few_bent_rows):
             return False
+        if problem.kink and fit.has_short_rounds and not (costs.is_narrow or evidence.metric.matrices):
+            return False  # a better metric has little to save
         # Waiting for part of its price bounds the loss, whether or not it turns out to be needed.
         price, has_one = self._price(costs.most_columns, fit), bool(evidence.metric.matrices)
         if fit.age < max(3 if costs.is_narrow or has_one else 10, price / (1 if has_one else 4)):

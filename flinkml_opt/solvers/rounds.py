@@ -29,8 +29,10 @@ def round_is_over(fit: Fit, evidence: Evidence, newton: bool) -> bool:
     assert fit.probe.smoothing is not None
     if fit.search or evidence.relative(evidence.slack) < 0.3 * evidence.problem.tolerance:
         return False
-    # The decrement of L-BFGS understates what is left.
-    small = (0.3 if newton else 1e-3) * min(evidence.slack, 2 * fit.last_slack)
+    # The decrement of L-BFGS understates what is left, and the more so the slower it goes.
+    summary = evidence.problem.summary
+    brisk = fit.has_short_rounds and summary.rows >= summary.features
+    small = (0.3 if newton else 1e-2 if brisk else 1e-3) * min(evidence.slack, 2 * fit.last_slack)
     # Nor may the next step move the rows on the kink by more than half its width.
     short = 0.2 * (fit.probe.smoothing.width * evidence.problem.kink) ** 2 * evidence.metric.totals[0]
     return bool(fit.decrements[-1] <= min(small, short))
