@@ -1,17 +1,17 @@
 """What a command leaves out of its imports."""
 
 import os
-
-from tests.reference import problem, write_libsvm
-from tests.support import run_json
-
-LOSS = """
+import subprocess
 import sys
 
-import flinkml_opt
+from tests.support import run_command, run_json
 
-unused = {"pandas", "boto3", "pymongo", "requests", "pyparsing", "yaml.loader"}
-assert "apache_beam" in sys.modules and not unused & set(sys.modules), unused & set(sys.modules)
+LATER_IMPORTS = """
+from flinkml_opt.cli.imports import trim_imports
+
+trim_imports([])
+import apache_beam
+import scipy.sparse
 
 import boto3
 import pandas
@@ -19,17 +19,35 @@ import yaml
 from numpy.polynomial.legendre import legval
 from numpy.testing import *
 
+assert_equal(yaml.safe_load("a: 1"), {"a": 1})
+assert pandas.Series([1.0]).sum() == legval(0.0, [1.0])
+"""
+OWN_LOSS = """
+import apache_beam as beam
 
-class Loss(flinkml_opt.SquaredLoss):
-    def loss(self, p, y):
-        assert_equal(yaml.safe_load("a: 1"), {"a": 1})
-        return pandas.Series(super().loss(p, y)).to_numpy()
+import flinkml_opt
+
+assert beam.io.ReadFromBigQuery and beam.io.filesystems.FileSystems.get_filesystem("s3://bucket/key")
+
+
+class Loss(flinkml_opt.LogisticLoss):
+    pass
 """
 
 
-def test_unused_libraries_are_not_loaded_and_a_users_class_can_use_them(tmp_path):
-    (tmp_path / "my_loss.py").write_text(LOSS)
-    write_libsvm(tmp_path / "data.svm", *problem(rows=50))
-    flags = ["sgd", "--input", tmp_path / "data.svm", "--loss"]
-    own = run_json(*flags, "my_loss:Loss", env={**os.environ, "PYTHONPATH": str(tmp_path)})
-    assert abs(own["objective"] - run_json(*flags, "squared")["objective"]) < 1e-12
+def test_a_local_run_loads_no_unused_library():
+    result = run_command("sgd", "--loss=logistic", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0
+    assert "apache_beam.pipeline" in loaded
+    assert not loaded & {"pandas.core", "boto3", "pymongo", "requests", "pyparsing", "yaml.loader"}
+
+
+def test_they_can_still_be_imported_later():
+    subprocess.run([sys.executable, "-c", LATER_IMPORTS], check=True, timeout=120)
+
+
+def test_a_users_class_finds_beam_whole(tmp_path):
+    (tmp_path / "my_loss.py").write_text(OWN_LOSS)
+    own = run_json("sgd", "--loss", "my_loss:Loss", env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    assert abs(own["objective"] - run_json("sgd", "--loss", "logistic")["objective"]) < 1e-12

@@ -9,8 +9,10 @@ from types import ModuleType
 from typing import Any
 
 # Beam imports each of these if it can, and does without it otherwise.
-_OPTIONAL = {"pandas", "bson", "apache_beam.io.gcp.bigquery"}
-_FILE_SYSTEMS = {
+_OPTIONAL = {
+    "pandas",
+    "bson",
+    "apache_beam.io.gcp.bigquery",
     "apache_beam.io.aws.s3filesystem",
     "apache_beam.io.azure.blobstoragefilesystem",
     "apache_beam.io.gcp.gcsfilesystem",
@@ -23,18 +25,16 @@ _SIGN_OF_LOADED = {"apache_beam": "__version__", "scipy.sparse": "csr_array"}
 
 
 def trim_imports(argv: Sequence[str]) -> None:
-    # Beam's file systems are needed for a URL, and their clients use the seldom used modules.
-    if any("://" in word for word in argv):
-        sys.meta_path.insert(0, _Finder(_OPTIONAL, set()))
-    else:
-        sys.meta_path.insert(0, _Finder(_OPTIONAL | _FILE_SYSTEMS, _SELDOM_USED))
+    # A URL, a cluster's address or a user's `module:Class` may need any part of Beam.
+    if not any(":" in word for word in argv):
+        sys.meta_path.insert(0, _Finder())
 
 
 class _Finder:
-    """It acts only while Beam or SciPy loads, so a user's class can import anything as usual."""
+    """It acts only while Beam or SciPy loads. Later imports are as usual."""
 
-    def __init__(self, hidden: set[str], deferred: set[str]) -> None:
-        self._hidden, self._deferred = hidden, set(deferred)
+    def __init__(self) -> None:
+        self._deferred = set(_SELDOM_USED)
         self._stand_ins: list[str] = []
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
@@ -42,7 +42,7 @@ class _Finder:
             self._withdraw_stand_ins()
             return None
         gc.freeze()  # what an import has made stays, and the collector need not search it
-        if name in self._hidden:
+        if name in _OPTIONAL:
             raise ModuleNotFoundError(f"{name} is left out of Beam's import", name=name)
         return ModuleSpec(name, self) if name in self._deferred else None  # type: ignore[arg-type]
 

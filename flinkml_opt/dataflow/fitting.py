@@ -45,8 +45,7 @@ def fit_files(
     files = list(feed.source.files)
     warm = None
     if initial_model is not None:
-        model = initial_model if isinstance(initial_model, Model) else Model.load(initial_model)
-        warm = WarmStart(model.weight_vector, model.encoding)
+        warm = WarmStart.of(initial_model if isinstance(initial_model, Model) else Model.load(initial_model))
     if validation is not None:
         held_out = open_files(validation, data_options)
         files += held_out.files

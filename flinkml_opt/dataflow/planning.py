@@ -10,6 +10,7 @@ import numpy as np
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Encoding, Plan, Profile
 from flinkml_opt.errors import InputError, UsageError
+from flinkml_opt.model.model import Model
 from flinkml_opt.objective.loss_functions import linear_partial_loss
 from flinkml_opt.objective.vectors import WeightVector
 from flinkml_opt.serialization import storable
@@ -25,6 +26,10 @@ class WarmStart:
     weights: WeightVector
     # An earlier model's, whose features are matched by index or name. Bare weights match by position.
     encoding: Encoding | None = None
+
+    @classmethod
+    def of(cls, model: Model) -> "WarmStart":
+        return cls(model.weight_vector, model.encoding)
 
 
 def merge_profiles(profiles: Iterable[Profile | None]) -> Profile | None:

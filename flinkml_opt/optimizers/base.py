@@ -157,7 +157,7 @@ class Optimizer(ABC):
 
 def _warm(initial: Any) -> WarmStart | None:
     if isinstance(initial, Model):
-        return WarmStart(initial.weight_vector, initial.encoding)
+        return WarmStart.of(initial)
     if initial is not None and not isinstance(initial, WeightVector):
         raise UsageError(f"initial_weights is a {type(initial).__name__}, and must be a WeightVector")
     return None if initial is None else WarmStart(initial)

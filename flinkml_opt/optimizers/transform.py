@@ -30,7 +30,7 @@ class Train(beam.PTransform):
         super().__init__()
         self._options = DataOptions(label=label, **columns)
         self._method = (optimizer or Trainer()).method().with_small_sums()
-        self._warm = initial_model and WarmStart(initial_model.weight_vector, initial_model.encoding)
+        self._warm = initial_model and WarmStart.of(initial_model)
 
     def expand(self, rows: Any) -> Any:
         to_chunk = partial(chunk_of_rows, options=self._options)

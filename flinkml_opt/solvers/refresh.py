@@ -49,8 +49,8 @@ class Refresh:
     def surveys_ranges(self) -> bool:
         """Whether the first pass takes each column's range over all rows, which doubles its time.
 
-        They bound steps that nothing else does. With an L2 term only the Newton decrement needs them, and only
-        those of its sample.
+        They bound steps that nothing else does. With an L2 term only the Newton decrement needs them, and
+        only those of its sample.
         """
         costs, problem = self.costs, self.costs.problem
         if problem.is_quadratic and any(problem.norm.shares):

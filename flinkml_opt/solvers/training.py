@@ -33,7 +33,7 @@ class Training(Method):
     seed: int
     # What the engine charges for a pass, in seconds. The higher it is, the more each pass measures.
     pass_price: float = 0.05
-    # Whether a pass may bring a sample of the rows, which is up to 80 MB, to the step.
+    # Whether a pass may bring a sample of the rows, which is up to 120 MB, to the step.
     may_sample: bool = True
 
     def __post_init__(self) -> None:
