@@ -1,11 +1,11 @@
 """The evaluator that judges every contender's weights. It shares no code with flinkml-opt."""
 
 import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from datalabels import asdict, dataclass
 from scipy.special import logsumexp
 
 Weights = tuple[np.ndarray, np.ndarray]

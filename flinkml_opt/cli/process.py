@@ -5,8 +5,9 @@ import gc
 import os
 import resource
 
-# glibc's names are M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
-_MALLOC_SETTINGS = {-1: 128 << 20, -2: 16 << 20, -3: 32 << 20}
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_MAX and M_ARENA_MAX. Only its first arena can reuse an array
+# of over 64 MB, and NumPy's threads take turns to allocate in any case.
+_MALLOC_SETTINGS = {-1: 128 << 20, -2: 16 << 20, -4: 0, -8: 1}
 
 
 def tune_process() -> None:
