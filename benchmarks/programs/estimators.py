@@ -104,7 +104,7 @@ def main(model: str, columns: str, rows: int, features: int, seed: int) -> None:
                 report(name, best := min(first, seconds(estimator, first)), gap=gap)
                 to_beat = to_beat if name == "ours" else min(to_beat, best)
                 break
-            if name == "ours" or first > 3 * to_beat:
+            if name == "ours" or first > to_beat + _SETTLING_SECONDS:
                 report(name, first, gap=gap, lower_bound=True)
                 break
 

@@ -15,7 +15,7 @@ from flinkml_opt.serialization import storable
 
 # No row's chance of being sampled is below this share of the rate, which bounds its weight.
 LEAST_CHANCE = 0.5
-_PIECE_VALUES = 1 << 17
+_PIECE_VALUES = 1 << 16
 _ROWS_FOR_A_MEAN = 1024
 _CACHE_LINE_BYTES = 64
 # The rows after the last whole run are never drawn, so they must be a small share.
@@ -166,7 +166,9 @@ def _draw(block: Block, rate: float, importance: Floats) -> tuple[np.ndarray, Fl
 def _dense_gram(X: Matrix, curvature: Floats, coupling: Floats | None, centre: Floats) -> Gram:
     (rows, outputs), size = curvature.shape, len(centre) + 1
     matrix = np.zeros((outputs, size, outputs, size))
-    step = max(2048, _PIECE_VALUES // (size * outputs))
+    # Pieces fit the nearest cache, unless adding a product to the matrix would cost as much as taking it.
+    step = max(min(6 * size * outputs, 2048), _PIECE_VALUES // (size * outputs))
+    step = max(rows, 1) if rows < 2 * step else step
     for start in range(0, rows, step):
         part = slice(start, start + step)
         piece = X if rows <= step else X[part]
