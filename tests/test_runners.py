@@ -248,7 +248,7 @@ def test_other_processes_as_workers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("memory", "disk", "makes", "mapped"), [(1e9, 0, 3, 0), (15e3, 1e9, 3, 3), (0, 0, 6, 0)]
+    ("memory", "disk", "makes", "mapped"), [(1e9, 0, 3, 0), (3 * 16 * len(Y), 1e9, 3, 3), (0, 0, 6, 0)]
 )
 def test_the_block_cache_keeps_to_its_budget(memory, disk, makes, mapped, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
@@ -262,3 +262,12 @@ def test_the_block_cache_keeps_to_its_budget(memory, disk, makes, mapped, tmp_pa
     assert all(np.array_equal(block.features, X) for block in blocks)
     assert (len(made), sum(not block.features.flags.writeable for block in blocks[:3])) == (makes, mapped)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("labels", [[-1.0, 1.0], [0.0, 127.0], [0.0, 300.0], [0.5, 1.0], [1e300, -1e300]])
+def test_cached_labels_come_back_as_they_were_and_share_one_memo(labels):
+    cache = block_cache.BlockCache(block_cache.Budget(1e6, 0, np.inf))
+    blocks = [cache.get("run", 0, lambda: (fo.Block(np.eye(2), np.array(labels)), None)) for _ in range(2)]
+    for block in blocks:
+        np.testing.assert_array_equal(block.labels, np.array(labels), strict=True)
+    assert blocks[0].memo is blocks[1].memo

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -44,9 +44,15 @@ class BlockCache:
     def get(self, folder: str, key: Hashable, make: Callable[[], tuple[Block, Any]]) -> Block:
         """`make` gives the block, and the mapped file that it may be a view of, or None."""
         if entry := self._entries.get((folder, key)):
-            return entry[0]
+            return _with_labels(entry[0], np.float64)
         block, mapped = make()
         file = np.frombuffer(b"" if mapped is None else mapped, np.uint8)
+        # Encoded classes are often all of a block that is no view of its file, so they are kept small.
+        if not np.may_share_memory(block.labels, file) and _fits_a_byte(block.labels):
+            block = _with_labels(block, np.int8)
+        return _with_labels(self._kept(folder, key, block, file), np.float64)
+
+    def _kept(self, folder: str, key: Hashable, block: Block, file: np.ndarray) -> Block:
         arrays = _arrays_of(block)
         own = sum(array.nbytes for array in arrays if not np.may_share_memory(array, file))
         memo, total = _MEMO_BYTES_PER_ROW * block.rows, sum(array.nbytes for array in arrays)
@@ -87,6 +93,15 @@ def block_cache() -> BlockCache:
             _limit(resource.RLIMIT_AS) / 8,
         )
     )
+
+
+def _fits_a_byte(labels: np.ndarray) -> bool:
+    return bool((np.clip(labels, -128, 127).astype(np.int8) == labels).all())
+
+
+def _with_labels(block: Block, kind: type) -> Block:
+    """The same rows, and the same memo."""
+    return block if block.labels.dtype == kind else replace(block, labels=block.labels.astype(kind))
 
 
 def _arrays_of(block: Block) -> list[np.ndarray]:

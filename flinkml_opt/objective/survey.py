@@ -11,6 +11,7 @@ from flinkml_opt.objective.vectors import Floats, Matrix
 from flinkml_opt.serialization import storable
 
 _ROWS_ABREAST = 128
+_GLANCED_ROWS = 16
 
 
 @storable("survey-request")
@@ -19,6 +20,8 @@ class SurveyRequest:
     ranges: bool
     # The columns whose moments are wanted.
     standardized: np.ndarray
+    # Whether a dense column that is seen to vary may be given the range of all numbers, which costs nothing.
+    constants_only: bool = False
 
 
 @storable("survey")
@@ -35,7 +38,12 @@ class Survey:
         if not block.rows:
             return None
         X, survey = block.features, cls(None, None, None)
-        if request.ranges:
+        if request.ranges and request.constants_only and block.is_dense:
+            survey.lowest, survey.highest = np.full(X.shape[1], -np.inf), np.full(X.shape[1], np.inf)
+            some = X[:: max(block.rows // _GLANCED_ROWS, 1)]
+            if len(still := np.flatnonzero((some == some[0]).all(axis=0))):
+                survey.lowest[still], survey.highest[still] = ranges_of(X[:, still])
+        elif request.ranges:
             survey.lowest, survey.highest = ranges_of(X)
         if len(request.standardized):
             chosen = X if len(request.standardized) == X.shape[1] else X[:, request.standardized]

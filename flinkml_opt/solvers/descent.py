@@ -169,12 +169,16 @@ class Descent:
 
     def _solved_exactly(self, fit: Fit, evidence: Evidence, step: Floats) -> Fit | None:
         """Least squares needs no pass to confirm its step, while rounding leaves the model many digits."""
-        here, metric, penalty = evidence.here, evidence.metric, evidence.penalty
+        here, metric = evidence.here, evidence.metric
         scored = evidence.reading.held_out_weight > 0
-        if not self.problem.is_quadratic or fit.rate < 1 or penalty.has_l1 or scored:
+        if not self.problem.is_quadratic or fit.rate < 1 or scored:
             return None
-        objective = here.value - 0.5 * fit.decrements[-1]
-        error = 1e-14 * here.value / metric.factors[0].least_pivot
+        if evidence.penalty.has_l1:
+            bend, gross = metric.bend(step)
+            objective, error = here.value - fit.decrements[-1] + 0.5 * bend, 1e-14 * (here.value + gross)
+        else:
+            objective = here.value - 0.5 * fit.decrements[-1]
+            error = 1e-14 * here.value / metric.factors[0].least_pivot
         if error > min(1e-9, self.problem.tolerance) * objective or not objective:
             return None
         fit.objectives, fit.gap = (*fit.objectives, objective), error / objective

@@ -26,6 +26,12 @@ def minimize_lasso(
     """
     point, damping, gained = start.copy(), 1e-3, 0.0
     noise = 1e-13 * (np.abs(gradient) + l1)
+    if not start.any():
+        # Where columns are correlated, a weak penalty's signs are those of the unpenalised minimum.
+        bold = -Cholesky.of(hessian, damping).solve(gradient)
+        bend = hessian @ bold
+        if -bold @ (gradient + 0.5 * bend) > 4 * (l1 @ np.abs(bold)):
+            point, gradient = bold, gradient + bend
     for _ in range(_MOST_ROUNDS):
         slope = steepest_slope(point, gradient, l1)
         slope[np.abs(slope) <= noise] = 0.0
@@ -46,7 +52,7 @@ def minimize_lasso(
         settled = not blocked and not (np.abs(gradient) > l1 + noise)[(point == 0) & (l1 > 0)].any()
         if settled and damping <= _LEAST_DAMPING:
             return point, True
-        damping = max(damping * (1e-8 if settled else 0.1), _LEAST_DAMPING)
+        damping = max(damping * (1e-10 if settled else 0.1), _LEAST_DAMPING)
     return point, False
 
 

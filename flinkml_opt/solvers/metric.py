@@ -98,6 +98,13 @@ class Metric:
         step[self.rows] = (end - start).reshape(step.shape[1], -1).T
         return self.uncentred(step), found
 
+    def bend(self, step: Floats) -> tuple[float, float]:
+        """The dense part's curvature along a step, and what that would be if no terms cancelled."""
+        centred = step.copy()
+        centred[-1] += self.centre @ step[:-1]
+        (moves,), (matrix,) = self._grouped(centred), self.matrices
+        return float(moves @ matrix @ moves), float(np.abs(moves) @ np.sqrt(matrix.diagonal())) ** 2
+
     def _grouped(self, values: np.ndarray) -> np.ndarray:
         groups = max(len(self.matrices), 1)
         spanned: np.ndarray = values[self.rows].T

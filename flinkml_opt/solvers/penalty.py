@@ -39,8 +39,8 @@ class Columns:
         return cls(spread, np.flatnonzero(constant), survey.lowest, survey.highest)
 
     def extent(self, centre: Floats) -> Floats | None:
-        """How far each feature gets from `centre`."""
-        if self.lowest is None or self.highest is None:
+        """How far each feature gets from `centre`, if that is known."""
+        if self.lowest is None or self.highest is None or self.lowest.min(initial=0.0) == -np.inf:
             return None
         extent: Floats = np.maximum(self.highest - centre, centre - self.lowest)
         return extent

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from flinkml_opt.objective.curvature import LEAST_CHANCE, GramRequest
+from flinkml_opt.objective.survey import SurveyRequest
 from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.solvers.certificate import Evidence
 from flinkml_opt.solvers.costs import Costs
@@ -45,20 +46,17 @@ class Refresh:
             return True
         return costs.passes_for(features, costs.rate(features)) <= (6 if easy else 25)
 
-    @property
-    def surveys_ranges(self) -> bool:
-        """Whether the first pass takes each column's range over all rows, which doubles its time.
-
-        They bound steps that nothing else does. With an L2 term only the Newton decrement needs them, and
-        only those of its sample.
-        """
+    def survey(self, standardized: np.ndarray) -> SurveyRequest:
+        """What the first pass should learn of the columns. Their whole ranges double its time."""
         costs, problem = self.costs, self.costs.problem
-        if problem.is_quadratic and any(problem.norm.shares):
-            return False
-        if not problem.norm.shares[1]:
-            return costs.is_narrow
-        samples = costs.is_dense and costs.rate(problem.summary.features) < 1
-        return self.is_newton and not samples
+        has_l2 = bool(problem.norm.shares[1])
+        # The Newton decrement needs them. L-BFGS with an L2 term has its duality gap.
+        ranges = self.is_newton or (costs.is_narrow and not has_l2)
+        # A quadratic's model always holds, and a sampled Hessian brings the ranges of its own rows.
+        spared = self.is_newton and (
+            problem.is_quadratic or (has_l2 and costs.rate(problem.summary.features) < 1)
+        )
+        return SurveyRequest(ranges, standardized, spared)
 
     def first(self, near: bool) -> Wants:
         if not self.is_newton:
@@ -101,7 +99,7 @@ class Refresh:
         problem, gram = self.costs.problem, self._request(fit, evidence, None)[1]
         assert gram is not None
         rate, left = gram.rate, evidence.relative(fit.decrements[-1])
-        ranges = evidence.columns.lowest is None and not problem.is_quadratic
+        ranges = not problem.is_quadratic and evidence.columns.extent(evidence.metric.centre) is None
         if rate < 1 and left < _NEAR and problem.bends_gently and fit.effort == 1 and not fit.struggled:
             # What a step leaves: the sample's error, and the change in the Hessian along the way.
             error = 2 * evidence.here.point.size / (fit.rate * problem.summary.rows)

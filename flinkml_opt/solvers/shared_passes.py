@@ -90,11 +90,7 @@ class SharedPasses(Solver[State]):
         probes = [fit.probe for fit in asking if fit.outcome is None]
         if not probes or state.passes >= self._training.max_passes:
             return None
-        survey = (
-            None
-            if state.columns
-            else SurveyRequest(self._descent.refresh.surveys_ranges, self._standardized())
-        )
+        survey = None if state.columns else self._descent.refresh.survey(self._standardized())
         return Probes(probes, survey, self._training.cv or 0, self._training.seed)
 
     def advance(self, state: State, sums: Readings | SampledRows) -> State:
@@ -147,7 +143,10 @@ class SharedPasses(Solver[State]):
         return sample_for(self._costs) if allowed else None
 
     def _started_from(self, sample: SampledRows, state: State) -> State:
-        constant, survey = state.fits[0].constant, SurveyRequest(False, self._standardized())
+        constant, survey = (
+            state.fits[0].constant,
+            SurveyRequest(True, self._standardized(), constants_only=True),
+        )
         if (start := fit_to_sample(sample.block(), self._costs, constant, survey)) is None:
             return state
         point, to_beat = start

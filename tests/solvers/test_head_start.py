@@ -6,9 +6,9 @@ from scipy import sparse
 from sklearn import linear_model
 
 from flinkml_opt.objective.blocks import Block
-from flinkml_opt.objective.losses import LogisticLoss
+from flinkml_opt.objective.losses import LogisticLoss, SquaredLoss
 from flinkml_opt.objective.named_losses import PoissonLoss
-from flinkml_opt.objective.penalties import L1Regularization, NoRegularization
+from flinkml_opt.objective.penalties import L1Regularization, L2Regularization, NoRegularization
 from flinkml_opt.objective.row_sample import RowSample
 from flinkml_opt.objective.vectors import WeightVector
 from flinkml_opt.optimizers.trainer import Trainer
@@ -133,3 +133,18 @@ def test_the_sample_has_its_share_whatever_the_blocks(block_rows):
     taken = np.concatenate([RowSample(20).sums(block, None).block().labels for block in blocks])
     assert len(np.unique(taken)) == len(taken) == pytest.approx(10_000, rel=0.2)
     assert taken.mean() == pytest.approx(100_000, rel=0.15)
+
+
+@pytest.mark.parametrize("penalty", [L2Regularization(), L1Regularization()])
+@pytest.mark.parametrize("loss", [SquaredLoss(), LogisticLoss()])
+def test_a_timestamp_that_spans_a_minute_fits_as_its_seconds_do(tall, loss, penalty):
+    X, rng = tall[0], np.random.default_rng(4)
+    seconds = np.round(rng.uniform(0, 60, ROWS), 3)
+    y = X[:, 0] + seconds / 10 - 3 + rng.logistic(size=ROWS)
+    y = y > 0 if loss.task == "classification" else y
+    fits = [
+        train(np.c_[X, seconds + epoch, np.full(ROWS, 0.1)], y, loss, penalty, 1e-4) for epoch in (0, 1.7e9)
+    ]
+    assert fits[1].objective == pytest.approx(fits[0].objective, rel=1e-6)
+    np.testing.assert_allclose(fits[1].weight_vector.weights, fits[0].weight_vector.weights, atol=2e-3)
+    assert fits[1].weight_vector.weights[-1] == 0

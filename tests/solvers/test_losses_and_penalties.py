@@ -259,3 +259,17 @@ def test_no_penalty_matches_scikit_learn_for_three_classes():
     peer = linear_model.LogisticRegression(C=np.inf, tol=1e-10).fit(X, y)
     solution = train(X, y, LogisticLoss(), NoRegularization())
     assert solution.objective == pytest.approx(metrics.log_loss(y, peer.predict_proba(X)), rel=1e-6)
+
+
+@pytest.mark.parametrize("constant", [1e-4, 0.03, 1.0])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_narrow_lasso_takes_one_pass(constant, fit_intercept):
+    X, signs = logistic_data(500, 30)
+    X, y = X + 3, X[:, :5].sum(axis=1) + signs
+    peer = linear_model.Lasso(constant, fit_intercept=fit_intercept, tol=1e-14, max_iter=10**6).fit(X, y)
+    solution = train(X, y, SquaredLoss(), L1Regularization(), constant, fit_intercept=fit_intercept)
+    optimum = mean_loss("squared", X, y, peer.coef_, peer.intercept_) + constant * np.abs(peer.coef_).sum()
+    assert solution.passes == 1
+    assert solution.objective == pytest.approx(optimum, rel=1e-9)
+    np.testing.assert_allclose(solution.weight_vector.weights, peer.coef_, atol=1e-6)
+    np.testing.assert_array_equal(solution.weight_vector.weights == 0, peer.coef_ == 0)
