@@ -30,7 +30,7 @@ def sample_for(costs: Costs) -> RowSample | None:
     if problem.is_quadratic or problem.kink or len(problem.targets) > 1:
         return None
     weights = (summary.features + 1) * problem.outputs
-    affordable = min(_MOST_VALUES * summary.rows / summary.stored_values, summary.rows / _LEAST_PERIOD)
+    affordable = summary.rows / max(summary.stored_values / _MOST_VALUES, _LEAST_PERIOD)
     rows = min(max(_AMPLE_ROWS_A_WEIGHT * weights, summary.rows / 100), affordable)
     totals = summary.labels.class_totals
     # Rows of the other classes tell little that those of the rarest do not.
@@ -49,7 +49,7 @@ def fit_to_sample(
         return None
     stored = whole.summary.stored_values * sample.rows // whole.summary.rows
     summary = replace(whole.summary, rows=sample.rows, stored_values=stored)
-    # A feature that the sample seldom shows would take a wild weight with no penalty.
+    # With little or no penalty, a feature that the sample seldom shows would take a wild weight.
     norm = whole.norm if any(whole.norm.shares) else L2Regularization()
     problem = replace(whole, summary=summary, norm=norm)
     descent = Descent(problem, Refresh(replace(costs, problem=problem)))

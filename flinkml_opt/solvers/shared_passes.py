@@ -106,10 +106,8 @@ class SharedPasses(Solver[State]):
             state = replace(state, columns=columns)
             if self._training.chooses_lambda:
                 return self._next_wave(state, LambdaPath(self._lambdas(sums, columns), [], [], []), [])
-            if (
-                state.to_beat < math.inf
-                and not sums.readings[0].loss / sums.readings[0].weight <= state.to_beat
-            ):
+            first = sums.readings[0]
+            if state.to_beat < math.inf and not first.loss / first.weight <= state.to_beat:
                 # The sample missed something, such as an outlier.
                 return replace(state, fits=[self._descent.begin(state.fits[0].constant, None, None)])
         assert state.columns is not None
@@ -143,10 +141,8 @@ class SharedPasses(Solver[State]):
         return sample_for(self._costs) if allowed else None
 
     def _started_from(self, sample: SampledRows, state: State) -> State:
-        constant, survey = (
-            state.fits[0].constant,
-            SurveyRequest(True, self._standardized(), constants_only=True),
-        )
+        constant = state.fits[0].constant
+        survey = SurveyRequest(True, self._standardized(), constants_only=True)
         if (start := fit_to_sample(sample.block(), self._costs, constant, survey)) is None:
             return state
         point, to_beat = start

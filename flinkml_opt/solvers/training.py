@@ -93,7 +93,8 @@ class Training(Method):
         return SharedPasses(self, problem)
 
     def settings(self) -> dict[str, Any]:
-        # A run with a higher limit resumes from the checkpoint of one that fell short.
+        # A run with a higher limit resumes from the checkpoint of one that fell short. Only the lazy form,
+        # which has no checkpoint, may not sample.
         return {
             f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("max_passes", "may_sample")
         }

@@ -1,10 +1,13 @@
 """Tall fits start from a sample, and end at the optimum of all rows whatever the sample missed."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 from sklearn import linear_model
 
+from flinkml_opt.errors import NotConvergedError
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.losses import LogisticLoss, SquaredLoss
 from flinkml_opt.objective.named_losses import PoissonLoss
@@ -148,3 +151,25 @@ def test_a_timestamp_that_spans_a_minute_fits_as_its_seconds_do(tall, loss, pena
     assert fits[1].objective == pytest.approx(fits[0].objective, rel=1e-6)
     np.testing.assert_allclose(fits[1].weight_vector.weights, fits[0].weight_vector.weights, atol=2e-3)
     assert fits[1].weight_vector.weights[-1] == 0
+
+
+@pytest.mark.parametrize("rows", [10, ROWS])
+def test_a_matrix_with_no_values_leaves_the_intercept(rows):
+    solution = train(sparse.csr_array((rows, 3)), np.arange(rows) % 5 == 0, LogisticLoss())
+    assert not solution.weight_vector.weights.any()
+    assert solution.weight_vector.intercept == pytest.approx(np.log(1 / 4), abs=2e-3)
+
+
+def test_a_run_that_stops_after_its_sample_resumes_on_beam(tall, tmp_path):
+    X, y = tall
+    pq.write_table(
+        pa.table({"label": y, **{f"x{j}": x for j, x in enumerate(X.T)}}), tmp_path / "rows.parquet"
+    )
+    running = {"work_dir": tmp_path / "work", "output": tmp_path / "model.json"}
+    trainer = Trainer(regularization_constant=1e-5, standardize="off", max_passes=1)
+    with pytest.raises(NotConvergedError, match="after 1 pass"):
+        trainer.fit(tmp_path / "rows.parquet", **running)
+    fit = trainer.set_max_passes(20).fit(tmp_path / "rows.parquet", **running)
+    assert fit.summary["resumed_from"]["pass"] == 1
+    assert fit.solution.objective_history[0] < 1.01 * fit.solution.objective
+    assert excess(X, y, fit.solution, 1e-5) < 1e-6
