@@ -106,8 +106,8 @@ class SharedPasses(Solver[State]):
             state = replace(state, columns=columns)
             if self._training.chooses_lambda:
                 return self._next_wave(state, LambdaPath(self._lambdas(sums, columns), [], [], []), [])
-            first = sums.readings[0]
-            if state.to_beat < math.inf and not first.loss / first.weight <= state.to_beat:
+            reading = sums.readings[0]
+            if state.to_beat < math.inf and not reading.loss / reading.weight <= state.to_beat:
                 # The sample missed something, such as an outlier.
                 return replace(state, fits=[self._descent.begin(state.fits[0].constant, None, None)])
         assert state.columns is not None
