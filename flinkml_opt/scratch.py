@@ -5,11 +5,10 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from flinkml_opt.cores import available_cores
+from flinkml_opt.cores import on_all_cores
 
 # The read ends when the pipe closes, which the kernel does however this process dies. The second
 # removal catches what a child that was still dying wrote after the first.
@@ -37,6 +36,8 @@ def scratch_directory() -> Iterator[Path]:
 def _remove(folder: str) -> None:
     # Freeing a large file's pages takes the kernel a while, which the cores can share. What this
     # leaves, for whatever cause, goes with the folder.
-    with suppress(OSError, RuntimeError), ThreadPoolExecutor(available_cores()) as pool:
-        pool.map(os.remove, [entry.path for entry in os.scandir(folder) if entry.stat().st_size > 1 << 20])
+    with suppress(OSError, RuntimeError):
+        on_all_cores(
+            os.remove, [entry.path for entry in os.scandir(folder) if entry.stat().st_size > 1 << 20]
+        )
     shutil.rmtree(folder, ignore_errors=True)

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from flinkml_opt.data.options import MAX_FEATURES
 from flinkml_opt.errors import InputError
+from flinkml_opt.objective.blocks import joined_features
 from flinkml_opt.objective.vectors import Matrix
 
 
@@ -70,11 +71,9 @@ def csr_of(values: np.ndarray, indices: np.ndarray, lengths: Any, width: int) ->
 
 
 def joined_rows(matrices: Sequence[Matrix]) -> Matrix:
-    """The rows of each in turn: dense if all of them are."""
+    """`joined_features`, for users' vectors, which may differ in length."""
     _require_one_length({matrix.shape[1:] for matrix in matrices})
-    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
-        return np.concatenate(matrices)
-    return sparse.vstack([sparse.csr_array(matrix, dtype=np.float64) for matrix in matrices], format="csr")
+    return joined_features(matrices)
 
 
 def stack_vectors(vectors: Sequence[Any]) -> Matrix:

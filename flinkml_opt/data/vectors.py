@@ -16,6 +16,7 @@ from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.places import LeftOut
 from flinkml_opt.data.source import Chunk, Encoding, Plan, Profile
 from flinkml_opt.errors import InputError
+from flinkml_opt.objective.blocks import joined_weights
 from flinkml_opt.objective.summary import DataSummary
 from flinkml_opt.objective.vectors import LabeledVector, Matrix, Task
 from flinkml_opt.serialization import storable
@@ -161,9 +162,7 @@ def joined_chunks(chunks: Sequence[VectorChunk]) -> VectorChunk:
     if len(chunks) == 1:
         return chunks[0]
     parts = [chunk.targets for chunk in chunks if chunk.targets]
-    weights = None
-    if any(part.weights is not None for part in parts):
-        weights = np.concatenate([np.ones(len(p.values)) if p.weights is None else p.weights for p in parts])
+    weights = joined_weights([part.weights for part in parts], [len(part.values) for part in parts])
     targets = Targets.of(np.concatenate([part.raw() for part in parts]), weights)
     return VectorChunk(joined_rows([chunk.matrix for chunk in chunks]), targets)
 

@@ -43,7 +43,8 @@ class FitLazily(beam.PTransform):
         initial: Any = None,
     ) -> None:
         super().__init__()
-        self._method, self._to_chunk, self._options, self._initial = method, to_chunk, options, initial
+        self._method = method.with_small_sums()
+        self._to_chunk, self._options, self._initial = to_chunk, options, initial
 
     def expand(self, rows: Any) -> Any:
         if not rows.is_bounded:

@@ -1,10 +1,11 @@
 """A block: many rows in one dense or sparse matrix, the unit that sums are taken over."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from flinkml_opt.objective.vectors import Floats, Matrix
 
@@ -63,3 +64,19 @@ class Block:
             yield self
         else:
             yield from map(self.take, self.tile_slices())
+
+
+def joined_features(matrices: Sequence[Matrix]) -> Matrix:
+    """The rows of each in turn: dense if all of them are."""
+    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
+        return np.concatenate(matrices)
+    return sparse.vstack([sparse.csr_array(matrix, dtype=np.float64) for matrix in matrices], format="csr")
+
+
+def joined_weights(weights: Sequence[Floats | None], rows: Sequence[int]) -> Floats | None:
+    """The row weights of parts with so many rows. A part without any counts each row once."""
+    if all(part is None for part in weights):
+        return None
+    return np.concatenate(
+        [np.ones(count) if part is None else part for part, count in zip(weights, rows, strict=True)]
+    )

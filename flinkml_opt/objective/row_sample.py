@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
-from flinkml_opt.objective.blocks import Block
+from flinkml_opt.objective.blocks import Block, joined_features, joined_weights
 from flinkml_opt.objective.loss_functions import LossFunction
 from flinkml_opt.objective.row_keys import uniform
 from flinkml_opt.objective.sums import Query
@@ -29,12 +28,8 @@ class SampledRows:
 
     def block(self) -> Block:
         features, labels, weights = zip(*self.parts, strict=True)
-        dense = all(isinstance(part, np.ndarray) for part in features)
-        matrix = np.concatenate(features) if dense else sparse.vstack(list(map(sparse.csr_array, features)))
-        if all(part is None for part in weights):
-            return Block(matrix, np.concatenate(labels))
-        filled = [np.ones(len(y)) if part is None else part for y, part in zip(labels, weights, strict=True)]
-        return Block(matrix, np.concatenate(labels), np.concatenate(filled))
+        rows = list(map(len, labels))
+        return Block(joined_features(features), np.concatenate(labels), joined_weights(weights, rows))
 
 
 @storable("row-sample")

@@ -76,7 +76,7 @@ class Optimizer(ABC):
             from flinkml_opt.dataflow.lazy import FitLazily
 
             initial = initial_weights if _is_beam(initial_weights, "PCollection") else _warm(initial_weights)
-            fitting = FitLazily(method.with_small_sums(), chunk_of_vectors, data_options, initial)
+            fitting = FitLazily(method, chunk_of_vectors, data_options, initial)
             fits = data | _unused_label(data.pipeline, type(self).__name__) >> fitting
             return _map(fits, "Solution", lambda fit: fit.solution)
         if not _is_beam(data, "PTransform"):

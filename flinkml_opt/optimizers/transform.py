@@ -29,7 +29,7 @@ class Train(beam.PTransform):
     ) -> None:
         super().__init__()
         self._options = DataOptions(label=label, **columns)
-        self._method = (optimizer or Trainer()).method().with_small_sums()
+        self._method = (optimizer or Trainer()).method()
         self._warm = initial_model and WarmStart.of(initial_model)
 
     def expand(self, rows: Any) -> Any:
