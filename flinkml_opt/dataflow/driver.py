@@ -176,7 +176,8 @@ class Driver:
         if state is not self._state:
             self._solver, self._state = self._solver or self.method.solver(summary), state
             self.on_progress(self.solver.progress(state))
-        if time.monotonic() >= self._save_after:
+        # A start can be made again, and the time to save it would put off the first checkpoint of any use.
+        if time.monotonic() >= self._save_after and self._passes():
             self._checkpoint()
 
     def _checkpoint(self) -> None:
