@@ -17,8 +17,8 @@ from flinkml_opt import DataOptions, LossSums, WeightVector
 from flinkml_opt.data.vectors import chunks_of_arrays
 from flinkml_opt.dataflow import merging
 from flinkml_opt.dataflow.parcels import Post
-from flinkml_opt.dataflow.planning import make_plan
-from flinkml_opt.objective.accumulation import add_block
+from flinkml_opt.objective.sums import add_block
+from flinkml_opt.run.planning import make_plan
 from flinkml_opt.serialization import Packed
 from flinkml_opt.solvers.base import Method
 

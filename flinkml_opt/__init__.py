@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from flinkml_opt.data.options import DataOptions
     from flinkml_opt.dataflow.engines.flink.engine import flink_options
     from flinkml_opt.dataflow.gradient_sum import GradientSum
-    from flinkml_opt.dataflow.scoring.inference import LinearModelHandler
-    from flinkml_opt.dataflow.scoring.transform import Predict
+    from flinkml_opt.dataflow.inference import LinearModelHandler
+    from flinkml_opt.dataflow.predict import Predict
     from flinkml_opt.errors import DivergenceError, FlinkMLError, InputError, NotConvergedError, UsageError
     from flinkml_opt.model.model import Model
     from flinkml_opt.objective.blocks import Block
@@ -44,14 +44,14 @@ if TYPE_CHECKING:
     from flinkml_opt.optimizers.trainer import Trainer
     from flinkml_opt.optimizers.transform import Train
     from flinkml_opt.solvers.base import Solution
-    from flinkml_opt.solvers.schedules import LearningRateMethod
+    from flinkml_opt.solvers.sgd.schedules import LearningRateMethod
 
 _NAMES_OF_MODULE = {
     "data.options": "DataOptions",
     "dataflow.engines.flink.engine": "flink_options",
     "dataflow.gradient_sum": "GradientSum",
-    "dataflow.scoring.inference": "LinearModelHandler",
-    "dataflow.scoring.transform": "Predict",
+    "dataflow.inference": "LinearModelHandler",
+    "dataflow.predict": "Predict",
     "errors": "DivergenceError FlinkMLError InputError NotConvergedError UsageError",
     "model.model": "Model",
     "objective.blocks": "Block",
@@ -67,7 +67,7 @@ _NAMES_OF_MODULE = {
     "optimizers.trainer": "Trainer",
     "optimizers.transform": "Train",
     "solvers.base": "Solution",
-    "solvers.schedules": "LearningRateMethod",
+    "solvers.sgd.schedules": "LearningRateMethod",
 }
 _MODULE_OF_NAME = {name: module for module, names in _NAMES_OF_MODULE.items() for name in names.split()}
 __all__ = sorted(_MODULE_OF_NAME)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from flinkml_opt.cores import on_all_cores
+from flinkml_opt.threads import on_all_cores
 
 # The read ends when the pipe closes, which the kernel does however this process dies. The second
 # removal catches what a child that was still dying wrote after the first.

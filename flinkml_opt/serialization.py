@@ -41,6 +41,45 @@ def storable(tag: str) -> Callable[[_Class], _Class]:
     return register
 
 
+# The settings that checkpoint format 1 digests even at their defaults, in its order. Never add to them.
+_FORMAT_1_SETTINGS = {
+    "DataOptions": "format label positive_label features ignore weight categorical hash_bits class_weight "
+    "max_bad_rows missing delimiter decimal encoding header skip_rows whole_files",
+    "Training": "loss_function penalty regularization_constant standardize fit_intercept tolerance "
+    "max_passes cv validation seed pass_price may_sample",
+    "GenericLossFunction": "partial_loss prediction_function",
+    "HuberLoss": "threshold",
+    "TweedieLoss": "power",
+    "ElasticNetRegularization": "l1_ratio",
+    "InvScaling": "decay",
+    "Xu": "decay",
+    "WarmStart": "weights encoding",
+    "LabelEncoding": "classes class_weights",
+    "VectorEncoding": "labels size first_index",
+    "TableEncoding": "labels numbers categories hashed vectors hash_bits label_column input_columns missing",
+    "NumberColumn": "name mean is_date missing_share",
+    "CategoryColumn": "name levels missing_share",
+    "HashedColumn": "name missing_share",
+    "VectorColumn": "name size missing_share",
+}
+
+
+def settings_of(value: Any) -> dict[str, Any]:
+    """The fields of a dataclass that a checkpoint depends on.
+
+    One that is newer than the format is left out while it is at its default, so that a new option does
+    not stop stored checkpoints from resuming.
+    """
+    older = _FORMAT_1_SETTINGS.get(type(value).__qualname__, "").split()
+    settings = {name: getattr(value, name) for name in older if hasattr(value, name)}
+    for field in dataclasses.fields(value):
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        given = getattr(value, field.name)
+        if type(given) is not type(default) or given != default:
+            settings[field.name] = given
+    return settings
+
+
 class Packed:
     """A value laid out for writing, without a copy of its arrays."""
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from flinkml_opt.data.options import DataOptions
-from flinkml_opt.data.rows import chunks_of_table
+from flinkml_opt.data.tables.rows import chunks_of_table
 from flinkml_opt.data.vectors import chunks_of_arrays
 from flinkml_opt.errors import InputError, UsageError, needs_extra
 from flinkml_opt.model.saved_loss import class_positions
@@ -22,7 +22,7 @@ from flinkml_opt.objective.penalties import (
 )
 from flinkml_opt.objective.vectors import Floats, Task
 from flinkml_opt.optimizers.trainer import Trainer
-from flinkml_opt.solvers.training import Training
+from flinkml_opt.solvers.newton.training import Training
 
 with needs_extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 import flinkml_opt as fo
 from flinkml_opt import GradientDescent, LabeledVector, WeightVector
 from flinkml_opt import LearningRateMethod as Rate
-from flinkml_opt.objective.loss_queries import Batch
+from flinkml_opt.solvers.sgd.queries import Batch
 from tests import reference
 from tests.reference import descend, flat, points, problem
 

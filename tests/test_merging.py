@@ -12,15 +12,15 @@ from flinkml_opt.dataflow import merging
 from flinkml_opt.dataflow.engines import direct
 from flinkml_opt.dataflow.jobs import Job
 from flinkml_opt.dataflow.parcels import Post
+from flinkml_opt.dataflow.slices import cut, join
 from flinkml_opt.errors import EngineError, StorageError
-from flinkml_opt.objective.accumulation import merge_all
-from flinkml_opt.objective.curvature import Diagonal, Gram
-from flinkml_opt.objective.loss_queries import DescentSums
 from flinkml_opt.objective.moments import Moments
-from flinkml_opt.objective.probes import Reading, Readings
-from flinkml_opt.objective.slices import cut, join
-from flinkml_opt.objective.survey import Survey
+from flinkml_opt.objective.sums import merge_all
 from flinkml_opt.serialization import Packed
+from flinkml_opt.solvers.newton.curvature import Diagonal, Gram
+from flinkml_opt.solvers.newton.probes import Reading, Readings
+from flinkml_opt.solvers.newton.survey import Survey
+from flinkml_opt.solvers.sgd.queries import DescentSums
 from tests.flink.support import require_java
 from tests.reference import descend
 

@@ -14,7 +14,7 @@ from apache_beam.testing.util import assert_that
 
 import flinkml_opt as fo
 from flinkml_opt import GradientDescent, GradientSum, LabeledVector, WeightVector
-from flinkml_opt.dataflow import block_cache
+from flinkml_opt.run import block_cache
 from tests import extensions, reference
 from tests.flink.support import require_java
 from tests.reference import descend, flat, points, problem, write_libsvm

@@ -4,6 +4,7 @@
 test needs a new format version and a migration.
 """
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -11,10 +12,11 @@ import pytest
 from scipy import sparse
 
 import flinkml_opt as fo
-from flinkml_opt.data.rows import chunk_of_rows
+from flinkml_opt.data.tables.rows import chunk_of_rows
 from flinkml_opt.data.vectors import chunks_of_arrays
 from flinkml_opt.dataflow.fitting import fit_on_beam
 from flinkml_opt.dataflow.staging import MemoryFeed
+from flinkml_opt.run.identity import identity_of
 from tests.reference import problem
 
 STORED = Path(__file__).parent / "checkpoints_1"
@@ -54,3 +56,11 @@ def test_a_stored_checkpoint_resumes(name, tmp_path):
     assert fit.summary["resumed_from"]["pass"] == 3
     unbroken = optimizer.fit_chunks(chunks, fo.DataOptions()).solution
     assert fit.solution.objective == pytest.approx(unbroken.objective, rel=1e-4)
+
+
+def test_a_new_option_changes_the_digest_only_when_it_is_used():
+    fields = [("newer", int, 0)]
+    later = dataclasses.make_dataclass("DataOptions", fields, bases=(fo.DataOptions,), frozen=True)
+    later.__module__ = fo.DataOptions.__module__
+    now, unused, used = (identity_of([], x, None, False) for x in (fo.DataOptions(), later(), later(newer=1)))
+    assert now == unused != used

@@ -17,7 +17,7 @@ from flinkml_opt.dataflow.engines.selection import open_engine
 from flinkml_opt.dataflow.jobs import Job, run_job
 from flinkml_opt.dataflow.spreading import NumberWorkers
 from flinkml_opt.dataflow.staging import Stager, TransformFeed
-from flinkml_opt.dataflow.workspace import open_workspace
+from flinkml_opt.run.workspace import open_workspace
 
 _FEATURES = 20
 _VECTOR_OF_ROW: dict[str, Any] = {

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from flinkml_opt.cli import console, flags
+from flinkml_opt.cli import console, data_flags, flags
 from flinkml_opt.cli.predict import log_warnings
-from flinkml_opt.model.gate import DEFAULT_MARGIN, METRICS, Gate
-from flinkml_opt.model.wording import METRIC_TITLES, MOST_CLASSES_IN_A_MATRIX, describe_verdict, shown
+from flinkml_opt.model.metrics.gate import DEFAULT_MARGIN, METRICS, Gate
+from flinkml_opt.model.metrics.wording import METRIC_TITLES, MOST_CLASSES_IN_A_MATRIX, describe_verdict, shown
 
 WORSE_THAN_BASELINE = 4
 _CLASS_TITLES = {
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="PATH", help="as train or sgd wrote it")
-    flags.add_label_flags(flags.add_input_flags(parser))
+    data_flags.add_label_flags(data_flags.add_input_flags(parser))
     add = parser.add_argument_group("the gate").add_argument
     add("--baseline", metavar="PATH", help="the model to beat, which is scored on the same rows")
     add("--metric", choices=METRICS, help="default: the nearest to what both models were fitted for")
@@ -46,8 +46,8 @@ def run(args: argparse.Namespace) -> int:
         flags.refuse(args, "margin", "without --baseline")
     options = flags.pipeline_options(args)
     from flinkml_opt import storage
-    from flinkml_opt.dataflow.scoring.evaluate import evaluate_files
     from flinkml_opt.model.model import Model
+    from flinkml_opt.run.scoring.evaluate import evaluate_files
 
     if args.report:
         storage.refuse_to_replace(args.report, flags.given(args, "model", "baseline").values())
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         extras["baseline"] = Model.load(args.baseline)
         extras["gate"] = Gate.between(model, extras["baseline"], args.metric, args.margin)
     with console.showing_progress():
-        summary = evaluate_files(model, args.input, flags.data_options(args), options, **extras)
+        summary = evaluate_files(model, args.input, data_flags.data_options(args), options, **extras)
     log_warnings(summary)
     if args.json:
         console.print_json(summary)

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--output is {args.output}, and must end in .onnx or .csv")
     if args.beam_flags:
         _use_beam_flags(args)
-    from flinkml_opt.model.export import write_coefficients, write_onnx
+    from flinkml_opt.model.export.files import write_coefficients, write_onnx
     from flinkml_opt.model.model import Model
 
     model, escaped = Model.load(args.model), 0

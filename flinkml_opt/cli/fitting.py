@@ -4,33 +4,15 @@ import argparse
 import logging
 from typing import TYPE_CHECKING, Any
 
-from flinkml_opt.cli import console, flags
+from flinkml_opt.cli import console, data_flags, flags
 from flinkml_opt.errors import UsageError
 
 if TYPE_CHECKING:
-    from flinkml_opt.dataflow.outcome import Fit
     from flinkml_opt.optimizers.base import Optimizer
+    from flinkml_opt.run.outcome import Fit
 
 _EXAMPLE_ROWS, _EXAMPLE_FEATURES = 1000, 5
-_FILE_FLAGS = (
-    "format label weight features ignore categorical hash_bits missing max_bad_rows delimiter decimal "
-    "encoding header skip_rows whole_files initial_model validation"
-)
-
 _log = logging.getLogger(__name__)
-
-
-def add_data_flags(parser: argparse.ArgumentParser) -> None:
-    group = flags.add_input_flags(parser, required=False)
-    flags.add_label_flags(group)
-    add = group.add_argument
-    add("--positive_label", metavar="LABEL", help="of two classes (default: the larger or later one)")
-    add("--class_weight", choices=("balanced",), help="give each class the same total weight")
-    add("--features", metavar="A,B", help="use only these columns")
-    add("--ignore", metavar="A,B", help="use all columns but these")
-    add("--categorical", metavar="A,B", help="columns of numbers that stand for categories")
-    add("--hash_bits", type=int, metavar="N", help="hash the categories into 2^N features")
-    add("--missing", metavar="A,B", help="more spellings of a missing value, such as -999")
 
 
 def add_output_flags(parser: argparse.ArgumentParser) -> None:
@@ -56,9 +38,11 @@ def fit_and_report(optimizer: "Optimizer", args: argparse.Namespace, options: An
             fit = _fit_example(optimizer, args, running)
         else:
             running.update(flags.given(args, "initial_model", "validation"))
-            fit = optimizer.fit(args.input, flags.data_options(args), **running)
+            fit = optimizer.fit(args.input, data_flags.data_options(args), **running)
     for message in fit.messages:
         _log.info("%s", message)
+    for warning in fit.warnings:
+        _log.warning("%s", warning)
     if args.json:
         console.print_json({**fit.summary, **flags.given(args, "output", "report")})
     elif not args.quiet:
@@ -73,7 +57,7 @@ def _fit_example(optimizer: "Optimizer", args: argparse.Namespace, running: dict
     from flinkml_opt.dataflow.fitting import fit_on_beam
     from flinkml_opt.dataflow.staging import MemoryFeed
 
-    for name in _FILE_FLAGS.split():
+    for name in data_flags.FILE_FLAGS.split():
         flags.refuse(args, name, "without --input")
     method = optimizer.method()
     _log.info("No --input was given, so this trains on a generated example of %d rows.", _EXAMPLE_ROWS)
@@ -81,7 +65,7 @@ def _fit_example(optimizer: "Optimizer", args: argparse.Namespace, running: dict
     features = random.normal(size=(_EXAMPLE_ROWS, _EXAMPLE_FEATURES))
     signal = features @ np.linspace(-1.0, 1.0, _EXAMPLE_FEATURES) + random.logistic(size=_EXAMPLE_ROWS) / 2
     labels = np.exp(signal / 4) if method.task == "regression" else np.sign(signal)
-    feed = MemoryFeed(chunks_of_arrays(features, labels), flags.data_options(args))
+    feed = MemoryFeed(chunks_of_arrays(features, labels), data_flags.data_options(args))
     return fit_on_beam(method, feed, None, **running)
 
 

@@ -1,11 +1,9 @@
 """Flags that commands share. Nothing heavy is imported here, so that `--help` is quick."""
 
 import argparse
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from flinkml_opt.data.options import FORMATS, DataOptions
 from flinkml_opt.dataflow.engines.spelling import unknown_flag
 from flinkml_opt.errors import UsageError
 
@@ -40,34 +38,6 @@ def _with_numbers_attached(argv: Sequence[str]) -> list[str]:
     return words
 
 
-def add_input_flags(parser: argparse.ArgumentParser, *, required: bool = True) -> Any:
-    """Flags for any command that reads rows. Returns their group."""
-    group = parser.add_argument_group("data")
-    add = group.add_argument
-    add(
-        "--input", action="append", required=required, metavar="PATH", help="file, folder or glob; may repeat"
-    )
-    add("--format", choices=FORMATS, help="default: from the names and the content")
-    add("--max_bad_rows", type=int, metavar="N", help="pass over this many malformed rows (default: 0)")
-    csv = parser.add_argument_group("CSV, where what is detected is wrong").add_argument
-    csv("--delimiter", metavar="CHAR", help="one character, or 'tab'")
-    csv("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark, '.' or ','")
-    csv("--encoding", metavar="NAME", help="such as utf-8 or cp1252")
-    csv("--header", nargs="?", const=True, type=_yes_or_no, metavar="yes|no", help="whether names come first")
-    csv("--skip_rows", type=int, metavar="N", help="lines above the header")
-    csv("--whole_files", action="store_true", default=None, help="read each file on one worker")
-    return group
-
-
-def add_label_flags(group: Any) -> None:
-    group.add_argument(
-        "--label",
-        metavar="NAME",
-        help="its name, or else its position from 0 (default: label, or the model's)",
-    )
-    group.add_argument("--weight", metavar="NAME", help="the column of row weights")
-
-
 def add_result_flags(parser: argparse.ArgumentParser) -> Any:
     """`--json` and `--quiet`. Returns their group."""
     group = parser.add_argument_group("results")
@@ -89,10 +59,6 @@ def add_running_flags(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def data_options(args: argparse.Namespace) -> DataOptions:
-    return DataOptions(**given(args, *(field.name for field in dataclasses.fields(DataOptions))))
-
-
 def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     """Those of these flags that were given. The library keeps the defaults."""
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}
@@ -112,9 +78,3 @@ def pipeline_options(args: argparse.Namespace) -> Any:
     from flinkml_opt.dataflow.engines.selection import options_of_command
 
     return options_of_command(args.beam_flags, args.known_flags)
-
-
-def _yes_or_no(word: str) -> bool:
-    if word.lower() not in ("yes", "true", "no", "false"):
-        raise argparse.ArgumentTypeError(f"{word!r} is neither yes nor no")
-    return word.lower() in ("yes", "true")

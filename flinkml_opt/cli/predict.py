@@ -4,14 +4,14 @@ import argparse
 import logging
 from typing import Any
 
-from flinkml_opt.cli import console, flags
+from flinkml_opt.cli import console, data_flags, flags
 
 _log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="PATH", help="as train or sgd wrote it")
-    flags.add_input_flags(parser)
+    data_flags.add_input_flags(parser)
     add = flags.add_result_flags(parser).add_argument
     add(
         "--output",
@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = flags.pipeline_options(args)
-    from flinkml_opt.dataflow.scoring.output import Output
-    from flinkml_opt.dataflow.scoring.predict import predict_files
     from flinkml_opt.model.model import Model
+    from flinkml_opt.run.scoring.output import Output
+    from flinkml_opt.run.scoring.predict import predict_files
 
     output = Output(args.output, args.shards, args.verbatim)
     with console.showing_progress():
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
             Model.load(args.model),
             args.input,
             output,
-            flags.data_options(args),
+            data_flags.data_options(args),
             options,
             keep=[name for names in args.keep for name in names.split(",") if name],
             prefix=args.prefix,

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from flinkml_opt.cli import fitting
+from flinkml_opt.cli import data_flags, fitting
 from flinkml_opt.cli.flags import given, pipeline_options, refuse
 from flinkml_opt.cli.objective_flags import LOSS_NAMES, add_objective_flags, objective_parameters
 from flinkml_opt.errors import UsageError
@@ -12,7 +12,7 @@ _METHODS = ("default", "constant", "bottou", "inv-scaling", "xu")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    fitting.add_data_flags(parser)
+    data_flags.add_training_flags(parser)
     add_objective_flags(parser, loss="required", penalty="none", constant="0.1")
     add = parser.add_argument_group("gradient descent").add_argument
     add("--iterations", type=int, metavar="N", help="the most that run (default: 10)")
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _schedule(args: argparse.Namespace) -> Any:
-    from flinkml_opt.solvers import schedules
+    from flinkml_opt.solvers.sgd import schedules
 
     name = args.learning_rate_method
     kind, needed = {

@@ -2,13 +2,13 @@
 
 import argparse
 
-from flinkml_opt.cli import fitting
+from flinkml_opt.cli import data_flags, fitting
 from flinkml_opt.cli.flags import given, pipeline_options, refuse
 from flinkml_opt.cli.objective_flags import add_objective_flags, objective_parameters
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    fitting.add_data_flags(parser)
+    data_flags.add_training_flags(parser)
     add_objective_flags(parser, loss="default: from the labels", penalty="l2", constant="1 / rows")
     add = parser.add_argument_group("solver").add_argument
     add(

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import flinkml_opt.data.table_profile  # noqa: F401
+import flinkml_opt.data.tables.profile  # noqa: F401
 from flinkml_opt.data.labels import LabelEncoding
 from flinkml_opt.data.source import Encoding
-from flinkml_opt.data.table_encoding import TableEncoding
+from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.data.vectors import VectorEncoding
 from flinkml_opt.errors import InputError
 

@@ -10,7 +10,7 @@ their classes are `@storable` dataclasses. Sources, splits and profiles travel p
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -85,6 +85,8 @@ class Plan:
     report: dict[str, Any]
     # The same for a person, a line each.
     messages: list[str]
+    # What was lost or is in doubt. These are shown however quiet the run is.
+    warnings: list[str] = field(default_factory=list)
 
 
 class Profile(ABC):

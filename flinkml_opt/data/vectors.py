@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from flinkml_opt.cores import available_cores
 from flinkml_opt.data.drift import Drift
 from flinkml_opt.data.label_profile import LabelProfile, describe_rows
 from flinkml_opt.data.labels import LabelEncoding, Targets
@@ -20,6 +19,7 @@ from flinkml_opt.objective.blocks import joined_weights
 from flinkml_opt.objective.summary import DataSummary
 from flinkml_opt.objective.vectors import LabeledVector, Matrix, Task
 from flinkml_opt.serialization import storable
+from flinkml_opt.threads import available_cores
 
 # Below this many values for each thread, handing the work over costs more than it saves.
 _VALUES_FOR_A_THREAD = 200_000

@@ -14,21 +14,21 @@ import apache_beam as beam
 from flinkml_opt import storage
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Encoding
-from flinkml_opt.dataflow.checkpoints import load_checkpoint, save_checkpoint
-from flinkml_opt.dataflow.dataset import DATASET, Dataset, load_dataset
 from flinkml_opt.dataflow.engines.base import Engine
 from flinkml_opt.dataflow.job_length import JobLength
 from flinkml_opt.dataflow.jobs import Job, run_job
 from flinkml_opt.dataflow.merging import total_of
 from flinkml_opt.dataflow.parcels import Parcel
-from flinkml_opt.dataflow.planning import WarmStart, initial_weights, make_plan
 from flinkml_opt.dataflow.spreading import Apply, NumberWorkers
 from flinkml_opt.dataflow.stage import LATEST, Baton, Iterate, Loop, iterate, iterate_to_the_end
 from flinkml_opt.dataflow.staging import Feed, Staged, Stager
-from flinkml_opt.dataflow.stored import load, store
-from flinkml_opt.dataflow.workspace import Workspace
 from flinkml_opt.errors import FlinkMLError, InputError
 from flinkml_opt.objective.sums import Query
+from flinkml_opt.run.checkpoints import load_checkpoint, save_checkpoint
+from flinkml_opt.run.dataset import DATASET, Dataset, load_dataset
+from flinkml_opt.run.planning import WarmStart, initial_weights, make_plan
+from flinkml_opt.run.stored import load, store
+from flinkml_opt.run.workspace import Workspace
 from flinkml_opt.solvers.base import Method, Progress, Solution, Solver
 
 _CHECKPOINT_SECONDS = 1.0

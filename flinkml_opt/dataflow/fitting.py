@@ -9,20 +9,20 @@ from typing import Any
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from flinkml_opt import storage
-from flinkml_opt.data.files import open_files
+from flinkml_opt.data.formats.files import open_files
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Encoding
-from flinkml_opt.dataflow.dataset import release
 from flinkml_opt.dataflow.driver import Driver
 from flinkml_opt.dataflow.engines.base import Engine
 from flinkml_opt.dataflow.engines.selection import open_engine, use_file_systems
-from flinkml_opt.dataflow.identity import identity_of
-from flinkml_opt.dataflow.outcome import Fit
-from flinkml_opt.dataflow.planning import WarmStart
 from flinkml_opt.dataflow.staging import Feed, FileFeed
-from flinkml_opt.dataflow.workspace import open_workspace
 from flinkml_opt.errors import NotConvergedError, UsageError
 from flinkml_opt.model.model import Model
+from flinkml_opt.run.dataset import release
+from flinkml_opt.run.identity import identity_of
+from flinkml_opt.run.outcome import Fit
+from flinkml_opt.run.planning import WarmStart
+from flinkml_opt.run.workspace import open_workspace
 from flinkml_opt.solvers.base import Method, Progress
 
 Path = str | os.PathLike[str]
@@ -83,7 +83,7 @@ def fit_on_beam(
     if resume and not work_dir:
         raise UsageError("--resume needs the --work_dir that holds the checkpoint")
     if report:
-        from flinkml_opt.model import report as reports  # a missing extra must fail before the training
+        from flinkml_opt.model.report import page as reports  # a missing extra must fail before the training
     for path in filter(None, (output, report)):
         storage.check_writable(path)
     identity = None
@@ -99,7 +99,7 @@ def fit_on_beam(
             stack.enter_context(_keeping_checkpoint(driver))
             fit = Fit(driver.solve(), driver.dataset.plan, driver.solver.loss_function)
             if report:
-                from flinkml_opt.model.evaluation import EvaluationQuery
+                from flinkml_opt.model.metrics.evaluation import EvaluationQuery
 
                 reports.write_report(report, fit.model, driver.sum_over_data(EvaluationQuery.of(fit.model)))
             if output:  # last, so that a failed run leaves the old model

@@ -10,13 +10,12 @@ import numpy as np
 
 from flinkml_opt.data.vectors import chunk_of_vectors
 from flinkml_opt.errors import InputError
-from flinkml_opt.objective.accumulation import add_block, merge_all
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.loss_functions import LossFunction, as_loss_function, linear_partial_loss
-from flinkml_opt.objective.loss_queries import DescentQuery
 from flinkml_opt.objective.losses import PartialLossFunction
-from flinkml_opt.objective.sums import LossSums, Query
+from flinkml_opt.objective.sums import LossSums, Query, add_block, merge_all
 from flinkml_opt.objective.vectors import LabeledVector, WeightVector
+from flinkml_opt.solvers.sgd.queries import DescentQuery
 
 _WAITING_ROWS = 1024
 

@@ -18,9 +18,9 @@ import numpy as np
 
 from flinkml_opt import __version__, errors, storage
 from flinkml_opt.dataflow.engines.base import Engine
-from flinkml_opt.dataflow.workspace import MANIFEST, Workspace
 from flinkml_opt.errors import EngineError, FlinkMLError, InputError, JobError
-from flinkml_opt.solvers.in_memory import single_threaded_blas
+from flinkml_opt.run.workspace import MANIFEST, Workspace
+from flinkml_opt.threads import single_threaded_blas
 
 # Splits in input order, each with its place in the input.
 Share = list[tuple[int, Any]]

@@ -13,14 +13,14 @@ from flinkml_opt.dataflow.batching import MakeChunks
 from flinkml_opt.dataflow.engines.direct import asked_parallelism
 from flinkml_opt.dataflow.engines.selection import most_stages_of
 from flinkml_opt.dataflow.engines.shortcuts import building_quickly
-from flinkml_opt.dataflow.outcome import Fit
-from flinkml_opt.dataflow.planning import WarmStart, initial_weights, make_plan, merge_profiles
 from flinkml_opt.dataflow.shelf import Shelf
 from flinkml_opt.dataflow.spreading import Apply, Gather
 from flinkml_opt.dataflow.stage import Baton, Loop, iterate
 from flinkml_opt.dataflow.staging import in_one_window
 from flinkml_opt.errors import NotConvergedError, UsageError
 from flinkml_opt.objective.vectors import WeightVector
+from flinkml_opt.run.outcome import Fit
+from flinkml_opt.run.planning import WarmStart, initial_weights, make_plan, merge_profiles
 from flinkml_opt.solvers.base import Method
 
 # A block is one record for the runner, so it stays well below Flink's buffers.

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from flinkml_opt.dataflow.parcels import Parcel, Post
+from flinkml_opt.dataflow.slices import cut, join
 from flinkml_opt.dataflow.spreading import FAN_IN, merge_levels, results_of
 from flinkml_opt.errors import EngineError
-from flinkml_opt.objective.accumulation import merge_all
-from flinkml_opt.objective.slices import cut, join
+from flinkml_opt.objective.sums import merge_all
 
 # Each slice of each partial sum is one read. This keeps their number in proportion to the workers.
 _MOST_SLICES = 64

@@ -10,8 +10,8 @@ import numpy as np
 
 from flinkml_opt import storage
 from flinkml_opt.dataflow.jobs import Job
-from flinkml_opt.dataflow.stored import load, store
 from flinkml_opt.errors import JobError, StorageError
+from flinkml_opt.run.stored import load, store
 from flinkml_opt.serialization import Packed, unpack
 
 # Far below the limits of gRPC and of Flink's records, and small enough that a runner may keep copies.

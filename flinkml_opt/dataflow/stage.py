@@ -17,7 +17,6 @@ import numpy as np
 from apache_beam.pvalue import AsSingleton
 from apache_beam.transforms.window import GlobalWindows
 
-from flinkml_opt.dataflow.dataset import blocks_of, load_dataset
 from flinkml_opt.dataflow.engines.looping import FRESH_SIDE_INPUTS, Repeat
 from flinkml_opt.dataflow.gradient_sum import GradientSum
 from flinkml_opt.dataflow.jobs import Job
@@ -27,6 +26,7 @@ from flinkml_opt.dataflow.shelf import Shelf
 from flinkml_opt.dataflow.spreading import Apply, StatelessDoFn, one_group
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.summary import DataSummary
+from flinkml_opt.run.dataset import blocks_of, load_dataset
 from flinkml_opt.solvers.base import Method
 
 # Under this name, a step in the driver's process shows it the newest (summary, state).

@@ -11,17 +11,17 @@ from typing import Any
 import apache_beam as beam
 
 from flinkml_opt import storage
-from flinkml_opt.data.files import FileSource
+from flinkml_opt.data.formats.files import FileSource
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk, Profile, Source
 from flinkml_opt.data.vectors import chunk_of_vectors
 from flinkml_opt.dataflow.batching import MakeChunks
-from flinkml_opt.dataflow.dataset import StagedChunk
 from flinkml_opt.dataflow.jobs import Job, Share, shares_of
-from flinkml_opt.dataflow.planning import merge_profiles
 from flinkml_opt.dataflow.spreading import Apply, Gather
-from flinkml_opt.dataflow.stored import load, store
 from flinkml_opt.errors import StorageError
+from flinkml_opt.run.dataset import StagedChunk
+from flinkml_opt.run.planning import merge_profiles
+from flinkml_opt.run.stored import load, store
 from flinkml_opt.serialization import Packed
 
 _CHUNK_BYTES = 16 << 20

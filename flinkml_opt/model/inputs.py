@@ -7,9 +7,9 @@ from scipy import sparse
 
 from flinkml_opt.data.matrices import checked_matrix, stack_vectors
 from flinkml_opt.data.options import DataOptions
-from flinkml_opt.data.rows import chunk_of_rows, chunks_of_table
 from flinkml_opt.data.source import Encoding
-from flinkml_opt.data.table_encoding import TableEncoding
+from flinkml_opt.data.tables.encoding import TableEncoding
+from flinkml_opt.data.tables.rows import chunk_of_rows, chunks_of_table
 from flinkml_opt.errors import InputError
 from flinkml_opt.objective.vectors import LabeledVector, Matrix
 

@@ -30,6 +30,8 @@ class Block:
     first_row: int | None = None
     # Validation rows are scored and never fitted.
     held_out: bool = False
+    # A uint64 for each row: rows with the same one share a fold. None leaves folds to the row keys.
+    groups: np.ndarray | None = None
     # What passes derive from these rows and want to keep. It lasts as long as a worker caches the block.
     memo: dict[Any, Any] = field(default_factory=dict, repr=False)
 
@@ -52,6 +54,7 @@ class Block:
             self.labels[rows],
             None if self.row_weights is None else self.row_weights[rows],
             held_out=self.held_out,
+            groups=None if self.groups is None else self.groups[rows],
         )
 
     def tile_slices(self, tile_bytes: int = TILE_BYTES) -> list[slice]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -25,6 +25,8 @@ class Moments:
     weight: float
     mean: Floats
     squared_deviations: Floats
+
+    merges_by_cell: ClassVar[bool] = True
 
     @classmethod
     def of(cls, block: Block) -> "Moments":

@@ -34,6 +34,8 @@ class DataSummary:
     labels: LabelSummary
     # The features in arbitrary units (a table's numeric columns), which `auto` standardises.
     measured_features: np.ndarray
+    # Whether `Block.groups` is 1 for the rows that choose lambda, and 0 for the others.
+    has_validation_rows: bool = False
 
     @property
     def classes(self) -> int:

@@ -1,6 +1,7 @@
 """What a pass adds up, and the question that says what to add."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -13,7 +14,11 @@ if TYPE_CHECKING:
 
 
 class Sums(Protocol):
-    """Totals over some rows. They cross between workers, so their classes are `@storable`."""
+    """Totals over some rows. They cross between workers, so their classes are `@storable`.
+
+    A class sets `merges_by_cell` if, in a merge, each cell of an array depends only on scalars and on the
+    same cell of arrays of its shape. Its long arrays can then be cut into slices that merge apart.
+    """
 
     def merge(self, other: Self) -> Self:
         """The totals of both. It may change and return this one, and never changes `other`."""
@@ -39,9 +44,28 @@ class LossSums:
     gradient: WeightVector
     count: float
 
+    merges_by_cell: ClassVar[bool] = True
+
     def merge(self, other: Self) -> Self:
         self.loss += other.loss
         self.gradient.weights += other.gradient.weights
         self.gradient.intercept += other.gradient.intercept
         self.count += other.count
         return self
+
+
+def add_block(total: Any, block: Block, query: Query, loss_function: "LossFunction") -> Any:
+    """Add a block to `total`, which is None until it holds some rows."""
+    if not block.rows or (block.held_out and not query.sees_held_out):
+        return total
+    sums = query.sums(block, loss_function)
+    return sums if total is None else total.merge(sums)
+
+
+def merge_all(totals: Iterable[Any]) -> Any:
+    """Merge into the first total that holds rows. The result is None if none does."""
+    merged = None
+    for total in totals:
+        if total is not None:
+            merged = total if merged is None else merged.merge(total)
+    return merged

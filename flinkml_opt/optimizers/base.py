@@ -8,12 +8,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
-from flinkml_opt.cores import on_all_cores
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk
 from flinkml_opt.data.vectors import chunk_of_vectors
-from flinkml_opt.dataflow.outcome import Fit
-from flinkml_opt.dataflow.planning import WarmStart, initial_weights, make_plan, merge_profiles
 from flinkml_opt.errors import UsageError
 from flinkml_opt.model.model import Model
 from flinkml_opt.objective.loss_functions import LossFunction
@@ -21,8 +18,11 @@ from flinkml_opt.objective.losses import PartialLossFunction
 from flinkml_opt.objective.moments import Standardize
 from flinkml_opt.objective.penalties import RegularizationPenalty
 from flinkml_opt.objective.vectors import WeightVector
+from flinkml_opt.run.in_memory import solve_in_memory
+from flinkml_opt.run.outcome import Fit
+from flinkml_opt.run.planning import WarmStart, initial_weights, make_plan, merge_profiles
 from flinkml_opt.solvers.base import Method
-from flinkml_opt.solvers.in_memory import solve_in_memory
+from flinkml_opt.threads import on_all_cores
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

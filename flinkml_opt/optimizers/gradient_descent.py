@@ -9,8 +9,8 @@ from flinkml_opt.errors import UsageError
 from flinkml_opt.objective.loss_functions import as_loss_function, linear_partial_loss
 from flinkml_opt.objective.penalties import NoRegularization, RegularizationPenalty
 from flinkml_opt.optimizers.base import Optimizer
-from flinkml_opt.solvers.gradient_descent import GradientDescentMethod
-from flinkml_opt.solvers.schedules import Bottou, Decaying, LearningRateMethod
+from flinkml_opt.solvers.sgd.descent import GradientDescentMethod
+from flinkml_opt.solvers.sgd.schedules import Bottou, Decaying, LearningRateMethod
 
 
 @dataclass(kw_only=True)

@@ -6,7 +6,7 @@ from typing import Self
 from flinkml_opt.objective.loss_functions import as_loss_function
 from flinkml_opt.objective.penalties import L2Regularization, RegularizationPenalty
 from flinkml_opt.optimizers.base import Optimizer
-from flinkml_opt.solvers.training import Training
+from flinkml_opt.solvers.newton.training import Training
 
 
 @dataclass(kw_only=True)

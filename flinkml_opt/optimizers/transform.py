@@ -6,12 +6,12 @@ from typing import Any
 import apache_beam as beam
 
 from flinkml_opt.data.options import DataOptions
-from flinkml_opt.data.rows import chunk_of_rows
+from flinkml_opt.data.tables.rows import chunk_of_rows
 from flinkml_opt.dataflow.lazy import FitLazily
-from flinkml_opt.dataflow.planning import WarmStart
 from flinkml_opt.model.model import Model
 from flinkml_opt.optimizers.base import Optimizer
 from flinkml_opt.optimizers.trainer import Trainer
+from flinkml_opt.run.planning import WarmStart
 
 
 class Train(beam.PTransform):

@@ -45,6 +45,7 @@ class Solution:
     details: dict[str, Any] = field(default_factory=dict)
     # Lines for a person.
     messages: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def objective(self) -> float:

@@ -9,9 +9,10 @@ from functools import reduce
 import numpy as np
 from scipy import sparse
 
-from flinkml_opt.data import csv_files, libsvm, parquet, splits, tables
-from flinkml_opt.data.files import open_files
+from flinkml_opt.data.formats import csv_files, libsvm, parquet, splits
+from flinkml_opt.data.formats.files import open_files
 from flinkml_opt.data.options import DataOptions
+from flinkml_opt.data.tables import builder as tables
 from flinkml_opt.serialization import Packed, unpack
 
 

@@ -6,7 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from flinkml_opt.data import csv_files, streams
+from flinkml_opt.data import streams
+from flinkml_opt.data.formats import csv_files
 from flinkml_opt.errors import InputError
 from tests.data.reading import assert_same, chunks_of, features_for, read, shrink
 

@@ -7,8 +7,8 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from flinkml_opt.data import libsvm_text
-from flinkml_opt.data.files import open_files
+from flinkml_opt.data.formats import libsvm_text
+from flinkml_opt.data.formats.files import open_files
 from flinkml_opt.errors import InputError, UsageError
 from tests.data.reading import chunks_of, drift_for, features_for, read, shrink
 

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from flinkml_opt.data import parquet
+from flinkml_opt.data.formats import parquet
 from flinkml_opt.errors import InputError
 from tests.data.reading import assert_same, chunks_of, features_for, read, shrink
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from flinkml_opt.data import column_statistics
 from flinkml_opt.data.encodings import encoding_from_json
 from flinkml_opt.data.options import DataOptions
-from flinkml_opt.data.rows import chunk_of_rows, chunks_of_table
+from flinkml_opt.data.tables import column_statistics
+from flinkml_opt.data.tables.rows import chunk_of_rows, chunks_of_table
 from flinkml_opt.errors import InputError
 from tests.data.reading import (
     assert_same,

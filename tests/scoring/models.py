@@ -4,7 +4,7 @@ import numpy as np
 
 from flinkml_opt.data.labels import LabelEncoding
 from flinkml_opt.data.options import DataOptions
-from flinkml_opt.data.rows import chunk_of_rows
+from flinkml_opt.data.tables.rows import chunk_of_rows
 from flinkml_opt.data.vectors import VectorEncoding
 from flinkml_opt.model.model import Model
 from flinkml_opt.objective.vectors import WeightVector

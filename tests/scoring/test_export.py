@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from flinkml_opt.errors import UsageError
-from flinkml_opt.model.export import write_coefficients, write_onnx
-from flinkml_opt.model.spreadsheet import write_csv
+from flinkml_opt.model.export.files import write_coefficients, write_onnx
+from flinkml_opt.model.export.spreadsheet import write_csv
 from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, SquaredLoss
 from flinkml_opt.objective.named_losses import PoissonLoss
 from tests.scoring.models import customers, table_model, vector_model

@@ -6,9 +6,9 @@ import pytest
 from sklearn import metrics as reference
 
 from flinkml_opt.errors import InputError, UsageError
-from flinkml_opt.model.evaluation import EvaluationQuery, metrics_of
-from flinkml_opt.model.gate import Gate
-from flinkml_opt.model.ranking import FULL_RESOLUTION, Curve, ScoreSummary
+from flinkml_opt.model.metrics.evaluation import EvaluationQuery, metrics_of
+from flinkml_opt.model.metrics.gate import Gate
+from flinkml_opt.model.metrics.ranking import FULL_RESOLUTION, Curve, ScoreSummary
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, SquaredLoss
 from flinkml_opt.objective.named_losses import GammaLoss, HuberLoss, PoissonLoss, TweedieLoss

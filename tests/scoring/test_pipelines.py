@@ -12,8 +12,8 @@ from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms.window import FixedWindows, SlidingWindows, TimestampedValue
 
-from flinkml_opt.dataflow.scoring.inference import LinearModelHandler
-from flinkml_opt.dataflow.scoring.transform import Predict
+from flinkml_opt.dataflow.inference import LinearModelHandler
+from flinkml_opt.dataflow.predict import Predict
 from flinkml_opt.model.model import Model
 from flinkml_opt.model.predictions import BATCH_ROWS
 from flinkml_opt.objective.losses import LogisticLoss, SquaredLoss

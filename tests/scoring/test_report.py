@@ -11,8 +11,8 @@ from matplotlib.image import imread
 
 from flinkml_opt.data.labels import LabelEncoding
 from flinkml_opt.data.vectors import VectorEncoding
-from flinkml_opt.model.evaluation import EvaluationQuery
-from flinkml_opt.model.report import write_report
+from flinkml_opt.model.metrics.evaluation import EvaluationQuery
+from flinkml_opt.model.report.page import write_report
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, SquaredLoss
 from tests.scoring.models import random_model, vector_model

@@ -1,7 +1,7 @@
 import pytest
 
-from flinkml_opt.solvers.costs import Costs
-from flinkml_opt.solvers.in_memory import single_threaded_blas
+from flinkml_opt.solvers.newton.costs import Costs
+from flinkml_opt.threads import single_threaded_blas
 
 
 @pytest.fixture(autouse=True)

@@ -8,12 +8,12 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.datasets import load_svmlight_file
 
-from flinkml_opt.objective.accumulation import add_block, merge_all
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.summary import DataSummary, LabelSummary
+from flinkml_opt.objective.sums import add_block, merge_all
 from flinkml_opt.optimizers.trainer import Trainer
 from flinkml_opt.serialization import Packed, unpack
-from flinkml_opt.solvers.in_memory import single_threaded_blas
+from flinkml_opt.threads import single_threaded_blas
 
 
 @cache

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from flinkml_opt.cores import on_all_cores
 from flinkml_opt.objective.blocks import Block
-from flinkml_opt.objective.curvature import GramRequest, grams_of
 from flinkml_opt.objective.losses import HingeLoss, LogisticLoss
 from flinkml_opt.objective.products import times, transposed_times
-from flinkml_opt.solvers import long_arrays
-from flinkml_opt.solvers.cholesky import Cholesky
+from flinkml_opt.solvers.newton import long_arrays
+from flinkml_opt.solvers.newton.cholesky import Cholesky
+from flinkml_opt.solvers.newton.curvature import GramRequest, grams_of
+from flinkml_opt.threads import on_all_cores
 from tests.solvers.harness import prepare, run, text_like_data, train
 
 LAYOUTS = {

@@ -8,8 +8,8 @@ from flinkml_opt.errors import NotConvergedError
 from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, SquaredLoss
 from flinkml_opt.objective.named_losses import SquaredHingeLoss, TweedieLoss
 from flinkml_opt.objective.penalties import L2Regularization, NoRegularization
-from flinkml_opt.solvers.costs import Costs
-from flinkml_opt.solvers.refresh import Refresh
+from flinkml_opt.solvers.newton.costs import Costs
+from flinkml_opt.solvers.newton.refresh import Refresh
 from tests.solvers.harness import libsvm, logistic_data, logistic_optimum, mean_loss, text_like_data, train
 
 

@@ -10,7 +10,6 @@ from scipy import sparse
 from sklearn import linear_model, metrics
 
 from flinkml_opt.errors import InputError, NotConvergedError, UsageError
-from flinkml_opt.objective import probes
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.loss_functions import GenericLossFunction, LinearPrediction
 from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, SquaredLoss
@@ -19,7 +18,7 @@ from flinkml_opt.objective.penalties import L1Regularization, L2Regularization, 
 from flinkml_opt.objective.row_keys import row_keys
 from flinkml_opt.objective.vectors import WeightVector
 from flinkml_opt.optimizers.trainer import Trainer
-from flinkml_opt.solvers import shared_passes
+from flinkml_opt.solvers.newton import probes, shared_passes
 from tests.solvers.harness import (
     libsvm,
     logistic_data,
@@ -223,9 +222,8 @@ def test_too_few_rows_for_folds():
 
 
 def test_the_solver_loads_neither_beam_nor_a_second_blas():
-    script = (
-        "import sys, flinkml_opt.solvers.training; print({'apache_beam', 'scipy.linalg'} & set(sys.modules))"
-    )
+    loaded = "{'apache_beam', 'scipy.linalg'} & set(sys.modules)"
+    script = f"import sys, flinkml_opt.solvers.newton.training; print({loaded})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 

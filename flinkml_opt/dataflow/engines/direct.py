@@ -11,12 +11,12 @@ import apache_beam as beam
 from apache_beam.options import pipeline_options as groups
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 
-from flinkml_opt.cores import available_cores
 from flinkml_opt.dataflow.engines.base import Costs, Engine
 from flinkml_opt.dataflow.engines.flags import given_in, refuse_unknown_flags
 from flinkml_opt.dataflow.engines.looping import LoopingRunner
 from flinkml_opt.dataflow.engines.shortcuts import stop_timing_transforms, with_remembered_views
 from flinkml_opt.errors import UsageError
+from flinkml_opt.threads import available_cores
 
 # Beam's planner recurses once for each stage, and Python's stack ends near 200 of them.
 MOST_STAGES = 150

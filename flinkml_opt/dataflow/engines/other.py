@@ -8,11 +8,11 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 from apache_beam.runners.runner import PipelineState, create_runner
 
-from flinkml_opt.cores import available_cores
 from flinkml_opt.dataflow.engines.base import Costs, Engine
 from flinkml_opt.dataflow.engines.direct import asked_parallelism, in_background
 from flinkml_opt.dataflow.engines.flags import refuse_unknown_flags
 from flinkml_opt.errors import JobError, UsageError
+from flinkml_opt.threads import available_cores
 
 MOST_STAGES = 34
 

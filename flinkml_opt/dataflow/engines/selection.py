@@ -12,7 +12,7 @@ from flinkml_opt.dataflow.engines import direct, other
 from flinkml_opt.dataflow.engines.base import Engine
 from flinkml_opt.dataflow.engines.flags import COMMAND_FLAGS
 from flinkml_opt.errors import UsageError
-from flinkml_opt.solvers.in_memory import single_threaded_blas
+from flinkml_opt.threads import single_threaded_blas
 
 _DIRECT = ("direct", "switchingdirect", "fnapi", "bundlebaseddirect")
 _FLINK = ("flink", "portable")

@@ -17,7 +17,6 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions, StandardOptions
 
-from flinkml_opt.cores import available_cores
 from flinkml_opt.dataflow.engines.base import Costs, Engine
 from flinkml_opt.dataflow.engines.flags import refuse_unknown_flags
 from flinkml_opt.dataflow.engines.flink.cache import cache_folder
@@ -32,6 +31,7 @@ from flinkml_opt.dataflow.engines.flink.workers import loopback_pool
 from flinkml_opt.dataflow.engines.shortcuts import with_remembered_views
 from flinkml_opt.errors import EngineError, UsageError
 from flinkml_opt.scratch import scratch_directory
+from flinkml_opt.threads import available_cores
 
 # Beam's own job server for Flink 1.x plans with the DataSet API, in time that doubles with each stage.
 _MOST_DATA_SET_STAGES = 8

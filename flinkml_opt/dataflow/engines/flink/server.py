@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flinkml_opt import storage
-from flinkml_opt.cores import available_cores
 from flinkml_opt.dataflow.engines.flink import processes
 from flinkml_opt.dataflow.engines.flink.build import DEFAULT_FLINK_VERSION, Jars, build_job_server
 from flinkml_opt.dataflow.engines.flink.cache import cache_folder, keep_log
 from flinkml_opt.dataflow.engines.flink.tuning import JVM_FLAGS, flink_settings
 from flinkml_opt.errors import EngineError, FlinkMLError, UsageError
 from flinkml_opt.scratch import scratch_directory
+from flinkml_opt.threads import available_cores
 
 EMBEDDED_MASTERS = ("[auto]", "[local]")
 

@@ -1,0 +1,132 @@
+"""Reading LIBSVM files."""
+
+import codecs
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from flinkml_opt.data.arrow import bitmap
+from flinkml_opt.data.formats import libsvm_text
+from flinkml_opt.data.formats.libsvm_text import Rows
+from flinkml_opt.data.formats.splits import Part, Reader, byte_ranges, refuse_options
+from flinkml_opt.data.labels import Targets
+from flinkml_opt.data.matrices import csr_of
+from flinkml_opt.data.places import LeftOut, Place
+from flinkml_opt.data.source import Request
+from flinkml_opt.data.streams import TextFile, next_line
+from flinkml_opt.data.vectors import VectorChunk, VectorEncoding
+from flinkml_opt.errors import InputError, UsageError
+from flinkml_opt.storage import FileInfo
+from flinkml_opt.threads import map_on_threads
+
+# The arrays that parsing makes of this much text stay in the processor's cache.
+PIECE_BYTES = 1 << 20
+CHUNK_BYTES = 56 << 20
+_TABLE_OPTIONS = (
+    *("label", "features", "ignore", "weight", "categorical", "hash_bits", "missing"),
+    *("delimiter", "decimal", "header", "skip_rows", "whole_files"),
+)
+
+
+class _Piece(NamedTuple):
+    lines: bytes
+    place: Place
+    # None if a line is malformed.
+    rows: Rows | None
+
+
+def _piece(file: TextFile, offset: int, text: bytes) -> _Piece:
+    lines = libsvm_text.plain_lines(text if offset else text.removeprefix(codecs.BOM_UTF8))
+    try:
+        return _Piece(lines, Place(file, offset), libsvm_text.parse(lines))
+    except ValueError:
+        return _Piece(lines, Place(file, offset), None)
+
+
+@dataclass(frozen=True)
+class LibsvmReader(Reader):
+    request: Request
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.request.encoding, VectorEncoding | None):
+            raise InputError("the model was trained on a table's columns, and this input is LIBSVM")
+        refuse_options(self.request.options, _TABLE_OPTIONS, "LIBSVM")
+        if set(self.request.keep) - {"label"}:
+            raise UsageError("the only column of a LIBSVM file that can be kept is 'label'")
+
+    def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
+        return byte_ranges(file, count) if self._text(file.path).can_split() else [Part(file.path, file.size)]
+
+    def read(self, parts: Sequence[Part]) -> Iterator[VectorChunk]:
+        limit = self.request.options.max_bad_rows
+        parsed: list[Rows] = []
+        size, enough, left_out = 0, CHUNK_BYTES, LeftOut(limit)
+        for part in parts:
+            for piece in self._pieces(part):
+                if size >= enough:
+                    yield self._chunk(parsed, left_out)
+                    parsed, size, left_out = [], 0, LeftOut(limit)
+                parsed.append(self._checked(piece, left_out))
+                size += 12 * (len(parsed[-1].values) + len(parsed[-1].labels))
+                # A pass makes and merges a whole gradient for each chunk, so wide rows need larger ones.
+                enough = max(enough, min(16 * int(parsed[-1].indices.max(initial=0)), 3 * CHUNK_BYTES))
+        yield self._chunk(parsed or [libsvm_text.parse(b"\n")], left_out)
+
+    def _text(self, path: str) -> TextFile:
+        return TextFile(path, codecs.lookup(self.request.options.encoding or "utf-8").name)
+
+    def _pieces(self, part: Part) -> Iterator[_Piece]:
+        file = self._text(part.path)
+        texts = file.pieces(part.start, part.end, PIECE_BYTES, next_line)
+        # An archive goes to one worker, which would leave the other cores idle.
+        is_alone = part.end is None and part.size > PIECE_BYTES and not file.can_split()
+        return (map_on_threads if is_alone else map)(lambda found: _piece(file, *found), texts)
+
+    def _checked(self, piece: _Piece, left_out: LeftOut) -> Rows:
+        text, place, rows = piece
+        if rows is None:
+            lines = text.split(b"\n")
+            for number, line in enumerate(lines):
+                if cause := libsvm_text.fault(line):
+                    left_out.add(place.after(number), cause)
+                    lines[number] = b""
+            rows = libsvm_text.parse(b"\n".join(lines))
+        if self.request.labelled and self.request.encoding:
+            labels = self.request.encoding.labels
+            unknown = labels.unknown_rows(Targets(rows.labels))
+            for row in unknown[~np.isnan(rows.labels[unknown])][:1]:
+                raise InputError(f"{place.after(rows.lines[row])}: {labels.unknown_label(rows.labels[row])}")
+        return rows
+
+    def _chunk(self, parsed: list[Rows], left_out: LeftOut) -> VectorChunk:
+        labels, lengths, indices, values = (
+            np.concatenate([getattr(rows, name) for rows in parsed])
+            for name in ("labels", "lengths", "indices", "values")
+        )
+        parsed.clear()
+        has_label = ~np.isnan(labels)
+        if self.request.labelled and not has_label.all():
+            left_out.unlabelled = int(np.count_nonzero(~has_label))
+            stays = np.repeat(has_label, lengths)
+            labels, lengths, indices, values = (
+                labels[has_label],
+                lengths[has_label],
+                indices[stays],
+                values[stays],
+            )
+        # Most files count from 1, so that the indices stored now are already those of the blocks.
+        first_index = int(indices.min(initial=1))
+        indices -= first_index
+        matrix = csr_of(values, indices, lengths, int(indices.max(initial=-1)) + 1)
+        kept = None
+        if self.request.keep:
+            buffers = [bitmap(~np.isnan(labels)), pa.py_buffer(labels)]
+            kept = pa.Table.from_arrays(
+                [pa.Array.from_buffers(pa.float64(), len(labels), buffers)], ["label"]
+            )
+        return VectorChunk(
+            matrix, Targets(labels) if self.request.labelled else None, first_index, left_out, kept
+        )

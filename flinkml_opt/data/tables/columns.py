@@ -1,0 +1,99 @@
+"""How each kind of column becomes features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from flinkml_opt.data.labels import meaning
+from flinkml_opt.data.tables import hashing
+from flinkml_opt.data.tables.cells import Kind
+from flinkml_opt.data.tables.chunk import TableChunk
+from flinkml_opt.serialization import storable
+
+# The level of a category that stands for a gap.
+GAP = ""
+
+
+@storable("number-column")
+@dataclass(frozen=True)
+class NumberColumn:
+    """One feature: the value, or `mean` in a gap. A date's value is its days from 1970."""
+
+    name: str
+    mean: float
+    is_date: bool = False
+    # Of the training rows. If there were gaps, a second feature is 1 in a gap.
+    missing_share: float = 0.0
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.DATE if self.is_date else Kind.NUMBER
+
+
+@storable("category-column")
+@dataclass(frozen=True)
+class CategoryColumn:
+    """One indicator for each level, in sorted order. The first is `GAP` if training had gaps."""
+
+    name: str
+    levels: Sequence[str]
+    missing_share: float = 0.0
+
+    def positions(self, chunk: TableChunk) -> np.ndarray:
+        """Each row's position in `levels`, or -1."""
+        if self.name in chunk.cells:
+            cells = chunk.cells[self.name]
+            levels, codes, is_gap = cells.levels.to_pylist(), cells.codes, cells.kinds == Kind.MISSING
+        else:
+            numbers, codes = np.unique(chunk.values(self.name), return_inverse=True)
+            levels, is_gap = numbers.tolist(), np.isnan(numbers)
+        exact, meant = self._lookups
+        positions = np.array([exact.get(level, -1) for level in levels], np.int32)
+        for level in np.flatnonzero(positions < 0) if meant else ():
+            positions[level] = meant.get(meaning(levels[level]), -1)
+        positions[is_gap] = exact.get(GAP, -1)
+        return positions.take(codes)
+
+    @cached_property
+    def _lookups(self) -> tuple[dict[Any, int], dict[Any, int]]:
+        """By spelling, and then by meaning: formats differ in how they write 1.0 and true."""
+        exact = {level: position for position, level in enumerate(self.levels)}
+        meanings = ((meaning(level), position) for level, position in exact.items())
+        return exact, {m: position for m, position in meanings if not isinstance(m, str) and abs(m) < 2**53}
+
+
+@storable("hashed-column")
+@dataclass(frozen=True)
+class HashedColumn:
+    """Adds 1 to one of the features that all hashed columns share."""
+
+    name: str
+    missing_share: float = 0.0
+
+    def positions(self, chunk: TableChunk, bits: int) -> np.ndarray:
+        if self.name not in chunk.cells:
+            return hashing.buckets(hashing.number_keys(chunk.values(self.name)), self.name, bits)
+        cells = chunk.cells[self.name]
+        return hashing.buckets(hashing.level_keys(cells), self.name, bits).take(cells.codes)
+
+
+@storable("vector-column")
+@dataclass(frozen=True)
+class VectorColumn:
+    """A list or Spark ML vector in each row, whose values are features as they stand."""
+
+    name: str
+    size: int
+    missing_share: float = 0.0
+
+
+Column = NumberColumn | CategoryColumn | HashedColumn | VectorColumn
+
+
+def type_of(column: Column) -> str:
+    if isinstance(column, NumberColumn):
+        return "dates" if column.is_date else "numbers"
+    return "vectors" if isinstance(column, VectorColumn) else "text"

@@ -1,0 +1,109 @@
+"""The profile of a table, which also finds the rows that stray words make bad."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from flinkml_opt.data.options import DataOptions
+from flinkml_opt.data.places import BadRow, LeftOut, quoted
+from flinkml_opt.data.source import Encoding, Plan, Profile
+from flinkml_opt.data.tables.cells import Cells, Kind, stray_cause
+from flinkml_opt.data.tables.chunk import TableChunk
+from flinkml_opt.data.tables.column_statistics import Statistics
+from flinkml_opt.data.tables.plan import expected_kind, plan_table
+from flinkml_opt.objective.vectors import Task
+from flinkml_opt.serialization import storable
+
+
+@storable("table-chunk")
+class ProfilingTableChunk(TableChunk):
+    def profile(self) -> Profile:
+        return TableProfile.of(self)
+
+
+@dataclass
+class TableProfile(Profile):
+    """A word is a stray only if few other rows of the whole input have one in its column.
+
+    Until that is known, rows that `max_bad_rows` might have to leave out are held apart, uncounted.
+    """
+
+    statistics: Statistics
+    left_out: LeftOut
+    held: list[TableChunk]
+
+    @classmethod
+    def of(cls, chunk: TableChunk) -> "TableProfile":
+        if not chunk.left_out.limit:
+            return cls(Statistics.of(chunk), chunk.left_out, [])
+        doubtful = [np.empty(0, np.intp)]
+        for cells in _text_columns(chunk).values():
+            strays = (cells.strays(expected) for expected in (Kind.NUMBER, Kind.DATE))
+            doubtful += [rows for rows in strays if len(rows) <= chunk.left_out.limit]
+        rows = np.unique(np.concatenate(doubtful))
+        held = [replace(chunk.take(rows), left_out=LeftOut(), kept=None)] if len(rows) else []
+        return cls(Statistics.of(chunk.without(rows)), chunk.left_out, held)
+
+    def merge(self, other: Profile) -> "TableProfile":
+        assert isinstance(other, TableProfile)
+        self.statistics = self.statistics.merge(other.statistics)
+        self.left_out = self.left_out.merge(other.left_out)
+        self.held = self.held + other.held
+        if self.held:
+            self._release_held()
+        return self
+
+    def plan(self, options: DataOptions, task: Task | None, previous: Encoding | None) -> Plan:
+        if self.held:
+            self._leave_out_strays()
+        return plan_table(self.statistics, self.left_out, options, task, previous)
+
+    def _counts(self) -> dict[str | None, np.ndarray]:
+        """The cells of each kind in each column, held rows included."""
+        counts = dict(zip(self.statistics.names, self.statistics.counts.copy(), strict=True))
+        for chunk in self.held:
+            texts = _text_columns(chunk)
+            for name, cells in texts.items():
+                counts[name][1:] += cells.counts()[1:]
+            present = np.count_nonzero(~np.isnan(chunk.numbers), axis=0)
+            for name, rows in zip(chunk.number_columns, present, strict=True):
+                if name not in texts:
+                    counts[name][Kind.DATE if name in chunk.date_columns else Kind.NUMBER] += rows
+            if chunk.label_cells is None:
+                counts[chunk.outline.label][Kind.NUMBER] += chunk.rows
+        return counts
+
+    def _release_held(self) -> None:
+        """Count the rows that are in doubt no longer, so that those held stay few."""
+        doubts = [
+            (name, expected)
+            for name, counts in self._counts().items()
+            for expected in (Kind.NUMBER, Kind.DATE)
+            if 0 < counts.sum() - counts[expected] <= self.left_out.limit
+        ]
+        held, self.held = self.held, []
+        for chunk in held:
+            texts = _text_columns(chunk)
+            if any(name in texts and len(texts[name].strays(expected)) for name, expected in doubts):
+                self.held.append(chunk)
+            else:
+                self.statistics = self.statistics.merge(Statistics.of(chunk))
+
+    def _leave_out_strays(self) -> None:
+        counts = self._counts()
+        for chunk in self.held:
+            causes = {}
+            for name, cells in _text_columns(chunk).items():
+                if (expected := expected_kind(counts[name], name == chunk.outline.label)) is not None:
+                    for row in cells.strays(expected):
+                        causes[row] = stray_cause(name, quoted(cells.text(row)), cells.kind(row), expected)
+            bad = [BadRow(chunk.origins.of(row), cause) for row, cause in causes.items()]
+            self.left_out = self.left_out.merge(LeftOut(bad=bad))
+            self.statistics = self.statistics.merge(Statistics.of(chunk.without(np.array(list(causes), int))))
+        self.held = []
+
+
+def _text_columns(chunk: TableChunk) -> dict[str, Cells]:
+    """Those that might yet turn out to hold numbers or dates, the label's among them."""
+    label = {chunk.outline.label: chunk.label_cells} if chunk.outline.label and chunk.label_cells else {}
+    return {n: cells for n, cells in {**chunk.cells, **label}.items() if n not in chunk.outline.categorical}

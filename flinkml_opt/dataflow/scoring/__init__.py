@@ -1,1 +1,0 @@
-"""Applying a model with Beam: to files, and to the rows of a pipeline of your own."""

@@ -1,0 +1,1 @@
+"""Metrics from sums that merge, and the gate that compares two models by them."""

@@ -1,0 +1,92 @@
+"""From labelled files to metrics."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from flinkml_opt import storage
+from flinkml_opt.data.formats.files import open_files
+from flinkml_opt.data.options import DataOptions
+from flinkml_opt.data.source import Chunk
+from flinkml_opt.data.tables.encoding import TableEncoding
+from flinkml_opt.dataflow.engines.selection import open_engine
+from flinkml_opt.dataflow.jobs import Job
+from flinkml_opt.errors import InputError
+from flinkml_opt.model.metrics.evaluation import Evaluation, EvaluationQuery, metrics_of
+from flinkml_opt.model.metrics.gate import Gate
+from flinkml_opt.model.model import Model
+from flinkml_opt.run.scoring.sweep import Tally, sweep
+from flinkml_opt.run.workspace import open_workspace
+
+
+def evaluate_files(
+    model: Model,
+    paths: Any,
+    data_options: DataOptions,
+    options: PipelineOptions,
+    *,
+    baseline: Model | None = None,
+    gate: Gate | None = None,
+    report: str | None = None,
+    work_dir: str | None = None,
+) -> dict[str, Any]:
+    """Returns the object that `--json` prints. With a baseline, its "gate" says whether the model passed."""
+    source = open_files(paths, data_options, model.encoding)
+    if report:
+        from flinkml_opt.model.report.page import write_report  # a missing extra must fail before the job
+
+        storage.refuse_to_replace(report, [file.path for file in source.files])
+        storage.check_writable(storage.absolute(report))
+    if baseline:
+        gate = gate or Gate.between(model, baseline)
+        with _about_the_baseline():
+            # The files are those that were just listed, whatever has arrived in their folder since.
+            files = [file.path for file in source.files]
+            baseline_source = open_files(files, _same_label(data_options, model), baseline.encoding)
+    with open_engine(options) as engine, open_workspace(engine, work_dir) as workspace:
+        tally = sweep(engine, workspace, model, source, _sums)
+        drift, warnings = model.encoding.describe_drift(tally.drift)
+        summary = {**metrics_of(model, tally.sums), **drift, "warnings": warnings}
+        if baseline and gate:
+            with _about_the_baseline():
+                other = sweep(engine, workspace, baseline, baseline_source, _sums)
+            _require_same_rows(tally, other)
+            summary["baseline"] = metrics_of(baseline, other.sums)
+            summary["gate"] = gate.verdict(summary, summary["baseline"])
+    if report:
+        write_report(report, model, tally.sums, rows="the evaluated rows", verdict=summary.get("gate"))
+    return summary
+
+
+def _sums(model: Model, chunk: Chunk, job: Job, place: tuple[int, int]) -> Evaluation:
+    return EvaluationQuery.of(model).sums(model.encoding.block(chunk))
+
+
+def _same_label(options: DataOptions, model: Model) -> DataOptions:
+    if options.label is None and isinstance(model.encoding, TableEncoding):
+        return dataclasses.replace(options, label=model.encoding.label_column)
+    return options
+
+
+@contextlib.contextmanager
+def _about_the_baseline() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"for the --baseline model: {error}") from error
+
+
+def _require_same_rows(first: Tally, second: Tally) -> None:
+    ours, theirs = ({str(bad.place): bad for bad in tally.drift.left_out.bad} for tally in (first, second))
+    for place in sorted(ours.keys() ^ theirs.keys())[:1]:
+        raise InputError(
+            f"{(ours | theirs)[place]}. Only one of the two models reads that value, so they cannot be "
+            "compared on the same rows until it is mended"
+        )
+    if first.drift.rows != second.drift.rows:
+        raise InputError(
+            f"the model scored {first.drift.rows:,} rows, and the baseline {second.drift.rows:,}"
+        )

@@ -1,0 +1,1 @@
+"""FlinkML's gradient descent."""
