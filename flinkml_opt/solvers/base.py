@@ -1,14 +1,11 @@
 """The shape that every solver has, so that one loop, one stage and one checkpoint serve them all.
 
-    state = solver.start(initial_weights)
-    while (query := solver.query(state)) is not None:
-        state = solver.advance(state, the merged sums of `query` over all blocks)
-
 A `Method` holds the user's settings and classes, and travels pickled in the job. States, queries and
 sums hold only numbers, and are `@storable`, so nothing that is read back is ever unpickled.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Self, TypeVar
 
@@ -46,6 +43,8 @@ class Solution:
     # Lines for a person.
     messages: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # The loss that was minimised, with any parameter that the fit settled, such as Huber's threshold.
+    loss_function: LossFunction = field(kw_only=True, repr=False, compare=False)
 
     @property
     def objective(self) -> float:
@@ -75,6 +74,17 @@ class Solver(ABC, Generic[State]):
     @abstractmethod
     def solution(self, state: State) -> Solution:
         """The result. Raises DivergenceError or NotConvergedError where there is none to give."""
+
+    @abstractmethod
+    def peak_bytes(self, workers: int) -> int:
+        """About the most memory that the step and `workers` workers beside it hold, the rows apart."""
+
+
+def iterate(solver: Solver[State], state: State, sum_over_rows: Callable[[Query], Any]) -> Iterator[State]:
+    """The loop of every solver. It yields the state after each pass, until the solver stops."""
+    while (query := solver.query(state)) is not None:
+        state = solver.advance(state, sum_over_rows(query))
+        yield state
 
 
 class Method(ABC):

@@ -135,6 +135,10 @@ class SharedPasses(Solver[State]):
         refuse_unfinished(self._problem, state.fits, state.passes)
         return solution_of(self._training, self._descent.refresh, state.fits, state.passes, state.path)
 
+    def peak_bytes(self, workers: int) -> int:
+        weights = self._problem.summary.features * self._problem.outputs * self._fits_per_lambda * self._wave
+        return weights * (150 + 24 * workers)
+
     def _sample(self) -> RowSample | None:
         training = self._training
         allowed = training.may_sample and not training.chooses_lambda and self._descent.refresh.is_newton

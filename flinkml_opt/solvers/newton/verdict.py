@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from flinkml_opt.errors import NotConvergedError
+from flinkml_opt.objective.loss_functions import GenericLossFunction
 from flinkml_opt.objective.named_losses import loss_name
 from flinkml_opt.objective.penalties import NormPenalty
 from flinkml_opt.solvers.base import Solution
@@ -82,7 +83,7 @@ def solution_of(
         edge = ", the weakest tried" if constant == path.lambdas[-1] else ""
         messages.append(f"{judge} chose lambda {constant:.4g}{edge}, of {len(path.scores)} values.")
     weights = problem.weights_of([fit.probe.point for fit in fits])
-    return Solution(weights, "converged", len(history) - 1, passes, history, details, messages)
+    return Solution(weights, "converged", len(history) - 1, passes, history, details, messages, loss_function=GenericLossFunction(problem.loss))
 
 
 def _gap_reached(fits: list[Fit]) -> str:
