@@ -5,12 +5,13 @@ import dataclasses
 from typing import Any
 
 from flinkml_opt.cli.flags import given
-from flinkml_opt.data.options import FORMATS, DataOptions
+from flinkml_opt.data.options import ESCAPES, FORMATS, DataOptions
 
 # These have no meaning for the generated example.
 FILE_FLAGS = (
     "format label weight features ignore categorical hash_bits missing max_bad_rows delimiter decimal "
-    "encoding header skip_rows whole_files initial_model validation"
+    "encoding header skip_rows whole_files initial_model validation quote escape row_names where "
+    "validation_where fold_by"
 )
 
 
@@ -23,8 +24,24 @@ def add_input_flags(parser: argparse.ArgumentParser, *, required: bool = True) -
     )
     add("--format", choices=FORMATS, help="default: from the names and the content")
     add("--max_bad_rows", type=int, metavar="N", help="pass over this many malformed rows (default: 0)")
+    add(
+        "--where",
+        action="append",
+        metavar="CONDITION",
+        help="keep the rows that pass, such as 'day >= 2024-12-01'; may repeat",
+    )
     csv = parser.add_argument_group("CSV, where what is detected is wrong").add_argument
-    csv("--delimiter", metavar="CHAR", help="one character, or 'tab'")
+    csv("--delimiter", metavar="CHAR", help="one character, 'tab' or 'whitespace'")
+    csv("--quote", metavar="CHAR", help="one character, or 'none'")
+    csv("--escape", choices=ESCAPES, help="how a quote is written inside quotes")
+    csv(
+        "--row_names",
+        nargs="?",
+        const=True,
+        type=_yes_or_no,
+        metavar="yes|no",
+        help="whether rows start with a name that the header lacks",
+    )
     csv("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark, '.' or ','")
     csv("--encoding", metavar="NAME", help="such as utf-8 or cp1252")
     csv("--header", nargs="?", const=True, type=_yes_or_no, metavar="yes|no", help="whether names come first")
@@ -53,6 +70,13 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     add("--categorical", metavar="A,B", help="columns of numbers that stand for categories")
     add("--hash_bits", type=int, metavar="N", help="hash the categories into 2^N features")
     add("--missing", metavar="A,B", help="more spellings of a missing value, such as -999")
+    add(
+        "--validation_where",
+        action="append",
+        metavar="CONDITION",
+        help="the rows of --input that choose lambda; may repeat",
+    )
+    add("--fold_by", metavar="NAME", help="rows with one value in this column share a fold")
 
 
 def data_options(args: argparse.Namespace) -> DataOptions:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flinkml_opt.data.places import LeftOut
+from flinkml_opt.data.remarks import Remarks
 from flinkml_opt.serialization import storable
 
 # A share is far above training's when it is this much over twice that, or over halfway from that to all rows.
@@ -21,6 +22,7 @@ class Drift:
     unseen: dict[str, int] = field(default_factory=dict)
     missing: dict[str, int] = field(default_factory=dict)
     left_out: LeftOut = field(default_factory=LeftOut)
+    remarks: Remarks = field(default_factory=Remarks)
 
     def merge(self, other: "Drift") -> "Drift":
         return Drift(
@@ -28,11 +30,13 @@ class Drift:
             dict(Counter(self.unseen) + Counter(other.unseen)),
             dict(Counter(self.missing) + Counter(other.missing)),
             self.left_out.merge(other.left_out),
+            self.remarks.merge(other.remarks),
         )
 
     def describe(self, missing_in_training: Mapping[str, float]) -> tuple[dict[str, Any], list[str]]:
         report, warnings = self.left_out.describe()
-        report["columns"] = {}
+        report |= {**self.remarks.report, "columns": {}}
+        warnings += self.remarks.warnings
         for name, usual in missing_in_training.items():
             unseen, missing = (
                 counts.get(name, 0) / max(self.rows, 1) for counts in (self.unseen, self.missing)

@@ -9,6 +9,7 @@ import numpy as np
 from flinkml_opt.data.labels import LabelEncoding, Targets, original
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.places import LeftOut, quoted
+from flinkml_opt.data.remarks import Remarks
 from flinkml_opt.data.source import Encoding
 from flinkml_opt.errors import InputError, UsageError
 from flinkml_opt.objective.summary import LabelSummary
@@ -162,7 +163,7 @@ class LabelProfile:
             raise InputError(f"{LabelEncoding().unknown_label(min(words))}. For classes, use --loss logistic")
         for name in ("class_weight", "positive_label"):
             if getattr(options, name) is not None:
-                raise UsageError(f"{name} is for classification, and this loss is for regression")
+                raise UsageError(f"--{name} is for classification, and this loss is for regression")
         if self.words:  # booleans, which count as 0 and 1
             flags = Targets.of(np.array(list(self.words), float), list(self.words.values()))
             return LabelProfile.of(flags).merge(LabelProfile(**{**vars(self), "words": {}}))._spread()
@@ -198,25 +199,28 @@ class LabelProfile:
             earlier = list(previous.labels.classes or ()) if previous else []
             return earlier if set(earlier) == set(classes) else classes
         if len(classes) > 2:
-            raise UsageError(f"positive_label is for two classes, and the input has {len(classes)}")
+            raise UsageError(f"--positive_label is for two classes, and the input has {len(classes)}")
         position = LabelEncoding(classes).position_of(options.positive_label)
         if position < 0:
             raise UsageError(
-                f"positive_label is {quoted(options.positive_label)}, and the labels are "
+                f"--positive_label is {quoted(options.positive_label)}, and the labels are "
                 f"{quoted(classes[0])} and {quoted(classes[1])}"
             )
         return classes if position else classes[::-1]
 
 
-def describe_rows(labels: LabelEncoding, left_out: LeftOut) -> tuple[dict[str, Any], list[str]]:
-    """The part of a plan's report and messages that all formats share."""
-    report, messages = left_out.describe()
+def describe_rows(
+    labels: LabelEncoding, left_out: LeftOut, remarks: Remarks
+) -> tuple[dict[str, Any], list[str], list[str]]:
+    """The part of a plan's report, messages and warnings that all formats share."""
+    report, warnings = left_out.describe()
+    messages = []
     if labels.classes is not None:
         report["classes"] = list(labels.classes)
         if len(labels.classes) == 2:
             negative, report["positive_label"] = labels.classes
             messages.append(f"The positive label is {quoted(labels.classes[1])}, against {quoted(negative)}.")
-    return report, messages
+    return report | remarks.report, messages, [*remarks.warnings, *warnings]
 
 
 def _total(values: Floats, weights: Floats | None) -> float:

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from flinkml_opt.errors import UsageError
 
-FORMATS = ("libsvm", "csv", "parquet")
+FORMATS = ("libsvm", "csv", "parquet", "jsonl", "avro", "delta", "iceberg")
+ESCAPES = ("backslash", "double")
 MAX_HASH_BITS = 26
 # A solver keeps several float64 vectors of this length.
 MAX_FEATURES = 1 << 27
@@ -30,9 +31,22 @@ class DataOptions:
     max_bad_rows: int = 0
     # More spellings of a missing value, such as "-999".
     missing: Sequence[str] = ()
+    # Conditions such as "day >= 2024-12-01", of which all must hold: for a row to be read at all,
+    where: Sequence[str] = ()
+    # and for it to be among those that choose lambda.
+    validation_where: Sequence[str] = ()
+    # Rows with the same value in this column share a fold.
+    fold_by: str | None = None
 
     # These overrule what is detected in a CSV file.
+    # One character, "tab", or "whitespace" for runs of spaces and tabs.
     delimiter: str | None = None
+    # One character, or "none".
+    quote: str | None = None
+    # How a quote is written inside a quoted cell: "backslash" or "double".
+    escape: str | None = None
+    # Whether each row starts with a name, for which the header has no cell.
+    row_names: bool | None = None
     decimal: str | None = None
     encoding: str | None = None
     header: bool | None = None
@@ -45,6 +59,9 @@ class DataOptions:
             given = getattr(self, name)
             items = given.split(",") if isinstance(given, str) else () if given is None else given
             object.__setattr__(self, name, tuple(str(item) for item in items if item != ""))
+        for name in ("where", "validation_where"):
+            given = getattr(self, name)
+            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given or ()))
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
         self._require("format", self.format in FORMATS, f"one of {', '.join(FORMATS)}")
@@ -53,11 +70,15 @@ class DataOptions:
         self._require("max_bad_rows", self.max_bad_rows >= 0, "0 or more")
         self._require("skip_rows", (self.skip_rows or 0) >= 0, "0 or more")
         self._require("decimal", self.decimal in (".", ","), "'.' or ','")
-        delimiter = self.delimiter or ""
-        usable = len(delimiter.encode()) == 1 and delimiter not in '"\r\n'
-        self._require("delimiter", usable, "one ASCII character, or 'tab'")
+        quote = self.quote or '"'
+        usable = self.delimiter == "whitespace" or (_is_mark(self.delimiter) and self.delimiter != quote)
+        self._require("delimiter", usable, "one ASCII character, 'tab' or 'whitespace'")
+        self._require("quote", self.quote == "none" or _is_mark(self.quote), "one ASCII character, or 'none'")
+        self._require("escape", self.escape in ESCAPES, "'backslash' or 'double'")
+        if self.validation_where and self.fold_by is not None:
+            raise UsageError("give either --validation_where or --fold_by, not both")
         if self.features and self.ignore:
-            raise UsageError("give either features or ignore, not both")
+            raise UsageError("give either --features or --ignore, not both")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
@@ -65,4 +86,8 @@ class DataOptions:
 
     def _require(self, name: str, holds: bool, allowed: str) -> None:
         if not holds and getattr(self, name) is not None:
-            raise UsageError(f"{name} is {getattr(self, name)!r}, and must be {allowed}")
+            raise UsageError(f"--{name} is {getattr(self, name)!r}, and must be {allowed}")
+
+
+def _is_mark(character: Any) -> bool:
+    return isinstance(character, str) and len(character.encode()) == 1 and character not in "\r\n"

@@ -10,14 +10,15 @@ their classes are `@storable` dataclasses. Sources, splits and profiles travel p
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from flinkml_opt.data.drift import Drift
 from flinkml_opt.data.labels import LabelEncoding, Targets
 from flinkml_opt.data.options import DataOptions
+from flinkml_opt.data.remarks import Remarks
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.summary import DataSummary
 from flinkml_opt.objective.vectors import Matrix, Task
@@ -31,6 +32,7 @@ class Chunk(ABC):
     targets: Targets | None
     # An Arrow table of the columns to keep, as they were in the input, or None.
     kept: Any
+    remarks: Remarks
 
     @property
     @abstractmethod
@@ -39,6 +41,9 @@ class Chunk(ABC):
 
     @abstractmethod
     def profile(self) -> "Profile": ...
+
+    def with_remarks(self, remarks: Remarks) -> Self:
+        return replace(self, remarks=self.remarks.merge(remarks))  # type: ignore[type-var]
 
 
 class Encoding(ABC):

@@ -13,6 +13,7 @@ from flinkml_opt.data.labels import LabelEncoding, Targets
 from flinkml_opt.data.matrices import checked_matrix, joined_rows, row_range, stack_vectors, stored_values
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.places import LeftOut
+from flinkml_opt.data.remarks import Remarks
 from flinkml_opt.data.source import Chunk, Encoding, Plan, Profile
 from flinkml_opt.errors import InputError
 from flinkml_opt.objective.blocks import joined_weights
@@ -37,6 +38,7 @@ class VectorChunk(Chunk):
     first_index: int | None = None
     left_out: LeftOut = field(default_factory=LeftOut)
     kept: Any = None
+    remarks: Remarks = field(default_factory=Remarks)
 
     @property
     def rows(self) -> int:
@@ -45,7 +47,8 @@ class VectorChunk(Chunk):
     def profile(self) -> "VectorProfile":
         end = self.matrix.shape[1] + (self.first_index or 0) if self.rows else None
         labels = LabelProfile.of(self.targets)
-        return VectorProfile(labels, end, self.first_index, stored_values(self.matrix), self.left_out)
+        values = stored_values(self.matrix)
+        return VectorProfile(labels, end, self.first_index, values, self.left_out, self.remarks)
 
 
 @storable("vector-encoding")
@@ -92,7 +95,7 @@ class VectorEncoding(Encoding):
         unseen = 0
         if stored_values(known) < stored_values(chunk.matrix):
             unseen = int(np.count_nonzero(np.diff(known.indptr) < np.diff(chunk.matrix.indptr)))
-        return Drift(chunk.rows, {"features": unseen}, {}, chunk.left_out)
+        return Drift(chunk.rows, {"features": unseen}, {}, chunk.left_out, chunk.remarks)
 
     def describe_drift(self, drift: Drift) -> tuple[dict[str, Any], list[str]]:
         return drift.describe({"features": 0.0})
@@ -114,6 +117,7 @@ class VectorProfile(Profile):
     first_index: int | None
     stored_values: int
     left_out: LeftOut
+    remarks: Remarks
 
     def merge(self, other: Profile) -> "VectorProfile":
         assert isinstance(other, VectorProfile)
@@ -126,6 +130,7 @@ class VectorProfile(Profile):
         self.labels = self.labels.merge(other.labels)
         self.stored_values += other.stored_values
         self.left_out = self.left_out.merge(other.left_out)
+        self.remarks = self.remarks.merge(other.remarks)
         return self
 
     def plan(self, options: DataOptions, task: Task | None, previous: Encoding | None) -> Plan:
@@ -144,7 +149,7 @@ class VectorProfile(Profile):
             label_summary,
             np.empty(0, np.intp),
         )
-        return Plan(encoding, summary, *describe_rows(labels, self.left_out))
+        return Plan(encoding, summary, *describe_rows(labels, self.left_out, self.remarks))
 
 
 def chunk_of_vectors(points: Sequence[LabeledVector]) -> VectorChunk:

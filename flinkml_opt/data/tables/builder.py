@@ -35,6 +35,8 @@ class Piece:
     runs: list[tuple[int, Place]]
     decimal: str | None = None
     malformed: list[BadRow] = field(default_factory=list)
+    # Whether the format has real nulls, as Parquet does and CSV does not. Then the text NA may be a value.
+    typed: bool = False
 
 
 def chunks_of_pieces(pieces: Iterable[Piece], selection: Selection) -> Iterator[TableChunk]:

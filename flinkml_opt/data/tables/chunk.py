@@ -1,7 +1,7 @@
 """Rows of a table, kept so that they can be encoded whatever their columns turn out to be."""
 
 from bisect import bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from flinkml_opt.data.labels import Targets
 from flinkml_opt.data.places import LeftOut, Place
+from flinkml_opt.data.remarks import Remarks
 from flinkml_opt.data.source import Chunk
 from flinkml_opt.data.tables.cells import Cells
 from flinkml_opt.objective.vectors import Floats, Matrix
@@ -48,6 +49,9 @@ class Outline:
     unusable: dict[str, str]
     # What was detected in the file, for a person to check.
     notes: list[str]
+    # The columns whose values are the names of folders.
+    partitions: list[str] = field(default_factory=list)
+    weight: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,7 @@ class TableChunk(Chunk):
     kept: Any
     # Whether training will need the vocabularies of text columns.
     needs_levels: bool
+    remarks: Remarks = field(default_factory=Remarks)
 
     @property
     def rows(self) -> int:

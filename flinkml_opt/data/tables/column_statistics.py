@@ -186,7 +186,8 @@ def _joined(first: Outline, second: Outline) -> Outline:
         )
 
     label, unusable = first.label or second.label, {**first.unusable, **second.unusable}
-    return Outline(union("columns"), union("features"), label, union("categorical"), unusable, union("notes"))
+    lists = {name: union(name) for name in ("columns", "features", "categorical", "notes", "partitions")}
+    return Outline(**lists, label=label, unusable=unusable, weight=first.weight or second.weight)
 
 
 def _has_values(cells: Cells) -> bool:

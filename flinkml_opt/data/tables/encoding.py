@@ -60,6 +60,8 @@ class TableEncoding(Encoding):
     input_columns: Sequence[str] = ()
     # The spellings of a gap that training was given, besides the usual ones.
     missing: Sequence[str] = ()
+    # The column of row weights in training. Models of format 1 do not say.
+    weight_column: str | None = None
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -143,7 +145,7 @@ class TableEncoding(Encoding):
 
     def drift(self, chunk: Chunk) -> Drift:
         assert isinstance(chunk, TableChunk)
-        drift = Drift(chunk.rows, left_out=chunk.left_out)
+        drift = Drift(chunk.rows, left_out=chunk.left_out, remarks=chunk.remarks)
         complete = {
             name for name, total in zip(chunk.number_columns, chunk.sums, strict=True) if total == total
         }
@@ -172,6 +174,7 @@ class TableEncoding(Encoding):
             "label_column": self.label_column,
             "input_columns": list(self.input_columns),
             "missing": list(self.missing),
+            **({} if self.weight_column is None else {"weight_column": self.weight_column}),
         }
 
     @classmethod
@@ -180,7 +183,7 @@ class TableEncoding(Encoding):
             group: [kind(**fields) for fields in stored[group]] for group, kind in _GROUPS.items()
         }
         rest = {name: stored[name] for name in ("hash_bits", "label_column", "input_columns", "missing")}
-        return cls(labels, **groups, **rest)
+        return cls(labels, **groups, **rest, weight_column=stored.get("weight_column"))
 
     def _named_features(self) -> list[tuple[str, str | None]]:
         """The column and the level of each feature before the hashed ones."""

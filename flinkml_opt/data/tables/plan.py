@@ -11,6 +11,7 @@ import numpy as np
 from flinkml_opt.data.label_profile import describe_rows
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.places import LeftOut, count_of
+from flinkml_opt.data.remarks import Remarks
 from flinkml_opt.data.source import Encoding, Plan
 from flinkml_opt.data.tables.cells import Kind, stray_cause
 from flinkml_opt.data.tables.column_statistics import Statistics, TextStatistics
@@ -61,6 +62,7 @@ def expected_kind(counts: np.ndarray, is_label: bool = False) -> Kind | None:
 def plan_table(
     statistics: Statistics,
     left_out: LeftOut,
+    remarks: Remarks,
     options: DataOptions,
     task: Task | None,
     previous: Encoding | None,
@@ -98,8 +100,9 @@ def plan_table(
         outline.label,
         outline.columns,
         list(options.missing),
+        outline.weight,
     )
-    report, messages = describe_rows(labels, left_out)
+    report, messages, warnings = describe_rows(labels, left_out, remarks)
     report["columns"] = {decision.name: _report(decision) for decision in decisions}
     lines = _messages(decisions, bits)
     if not encoding.width:
@@ -112,7 +115,7 @@ def plan_table(
         label_summary,
         np.arange(len(encoding.numbers)),
     )
-    return Plan(encoding, summary, report, [*outline.notes, *lines, *messages])
+    return Plan(encoding, summary, report, [*outline.notes, *lines, *messages], warnings)
 
 
 def _decide(statistics: Statistics, index: int, options: DataOptions, earlier: Column | None) -> Decision:

@@ -6,6 +6,7 @@ import numpy as np
 
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.places import BadRow, LeftOut, quoted
+from flinkml_opt.data.remarks import Remarks
 from flinkml_opt.data.source import Encoding, Plan, Profile
 from flinkml_opt.data.tables.cells import Cells, Kind, stray_cause
 from flinkml_opt.data.tables.chunk import TableChunk
@@ -31,23 +32,25 @@ class TableProfile(Profile):
     statistics: Statistics
     left_out: LeftOut
     held: list[TableChunk]
+    remarks: Remarks
 
     @classmethod
     def of(cls, chunk: TableChunk) -> "TableProfile":
         if not chunk.left_out.limit:
-            return cls(Statistics.of(chunk), chunk.left_out, [])
+            return cls(Statistics.of(chunk), chunk.left_out, [], chunk.remarks)
         doubtful = [np.empty(0, np.intp)]
         for cells in _text_columns(chunk).values():
             strays = (cells.strays(expected) for expected in (Kind.NUMBER, Kind.DATE))
             doubtful += [rows for rows in strays if len(rows) <= chunk.left_out.limit]
         rows = np.unique(np.concatenate(doubtful))
         held = [replace(chunk.take(rows), left_out=LeftOut(), kept=None)] if len(rows) else []
-        return cls(Statistics.of(chunk.without(rows)), chunk.left_out, held)
+        return cls(Statistics.of(chunk.without(rows)), chunk.left_out, held, chunk.remarks)
 
     def merge(self, other: Profile) -> "TableProfile":
         assert isinstance(other, TableProfile)
         self.statistics = self.statistics.merge(other.statistics)
         self.left_out = self.left_out.merge(other.left_out)
+        self.remarks = self.remarks.merge(other.remarks)
         self.held = self.held + other.held
         if self.held:
             self._release_held()
@@ -56,7 +59,7 @@ class TableProfile(Profile):
     def plan(self, options: DataOptions, task: Task | None, previous: Encoding | None) -> Plan:
         if self.held:
             self._leave_out_strays()
-        return plan_table(self.statistics, self.left_out, options, task, previous)
+        return plan_table(self.statistics, self.left_out, self.remarks, options, task, previous)
 
     def _counts(self) -> dict[str | None, np.ndarray]:
         """The cells of each kind in each column, held rows included."""

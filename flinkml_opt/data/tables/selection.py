@@ -7,6 +7,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
 
 from flinkml_opt.data.source import Request
 from flinkml_opt.data.tables.chunk import Outline
@@ -25,13 +28,36 @@ def name_key(name: str) -> str:
 class Header:
     """The names of one table's columns. One that has none is known by its position."""
 
-    def __init__(self, names: Sequence[str], origin: str) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        origin: str,
+        *,
+        partitions: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+    ) -> None:
+        """Of `names`, `partitions` come from folders' names, and the format types `categorical` as such."""
         self.names = [name.strip() or str(position) for position, name in enumerate(names)]
         self.unnamed = [self.names[position] for position, name in enumerate(names) if not name.strip()]
         self.origin = origin
+        self.partitions = [name.strip() for name in partitions]
+        self.categorical = [name.strip() for name in categorical]
         self._exact = defaultdict(list)
         for position, name in enumerate(self.names):
             self._exact[name].append(position)
+
+    @classmethod
+    def of_schema(cls, schema: Any, origin: str, *, partitions: Sequence[str] = ()) -> "Header":
+        """The columns of an Arrow schema, followed by any `partitions` that it lacks."""
+        # Parquet keeps the type of a category only if its levels are text, so pandas notes it too.
+        noted = (schema.pandas_metadata or {}).get("columns", ())
+        categorical = {c.get("field_name") for c in noted if c.get("pandas_type") == "categorical"}
+        categorical |= {field.name for field in schema if pa.types.is_dictionary(field.type)}
+        # pandas stores an index that has no name under these.
+        names = ["" if name.startswith("__index_level_") else name for name in schema.names]
+        declared = [name for name in names if name in categorical and name not in partitions]
+        names += [name for name in partitions if name not in names]
+        return cls(names, origin, partitions=partitions, categorical=declared)
 
     def find(self, name: str) -> int | None:
         found = self._exact.get(name) or self._alike.get(name_key(name), [])
@@ -98,7 +124,10 @@ class Selection:
                 unusable = {name: "it has no name" for name in header.unnamed if name not in ignored}
                 features = [name for name in header.names if name not in ignored and name not in unusable]
             categorical = [header.named(name, "--categorical") for name in options.categorical]
-        outline = Outline(header.names, features, label, categorical, unusable, list(notes))
+            categorical += header.categorical
+        outline = Outline(
+            header.names, features, label, categorical, unusable, list(notes), header.partitions, weight
+        )
         return cls(request, outline, weight, keep)
 
     @classmethod
