@@ -16,7 +16,7 @@ from flinkml_opt.cli import console
 from flinkml_opt.cli.flags import Parser, parse
 from flinkml_opt.cli.imports import trim_imports
 from flinkml_opt.cli.process import tune_process
-from flinkml_opt.errors import FlinkMLError
+from flinkml_opt.errors import FlinkMLError, keeping_flags
 
 COMMANDS = {
     "train": "fit a linear model to its optimum, with nothing to tune",
@@ -50,7 +50,7 @@ def main(command: str | None = None) -> NoReturn:
 
 
 def run(argv: Sequence[str]) -> int:
-    with console.logging_to_stderr():
+    with console.logging_to_stderr(), keeping_flags():
         try:
             command = _command(argv[:1])
             module = importlib.import_module(f"flinkml_opt.cli.{command.replace('-', '_')}")

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from flinkml_opt.data.source import Plan
-from flinkml_opt.errors import UsageError
+from flinkml_opt.errors import UsageError, for_reader
 from flinkml_opt.model.model import Model
 from flinkml_opt.objective.loss_functions import LossFunction, linear_partial_loss
 from flinkml_opt.solvers.base import Solution
@@ -26,12 +26,12 @@ class Fit:
 
     @property
     def messages(self) -> list[str]:
-        return [*self.plan.messages, *self.solution.messages]
+        return [for_reader(line) for line in (*self.plan.messages, *self.solution.messages)]
 
     @property
     def warnings(self) -> list[str]:
         """What was lost or is in doubt."""
-        return [*self.plan.warnings, *self.solution.warnings]
+        return [for_reader(line) for line in (*self.plan.warnings, *self.solution.warnings)]
 
     @cached_property
     def model(self) -> Model:

@@ -83,7 +83,16 @@ def solution_of(
         edge = ", the weakest tried" if constant == path.lambdas[-1] else ""
         messages.append(f"{judge} chose lambda {constant:.4g}{edge}, of {len(path.scores)} values.")
     weights = problem.weights_of([fit.probe.point for fit in fits])
-    return Solution(weights, "converged", len(history) - 1, passes, history, details, messages, loss_function=GenericLossFunction(problem.loss))
+    return Solution(
+        weights,
+        "converged",
+        len(history) - 1,
+        passes,
+        history,
+        details,
+        messages,
+        loss_function=GenericLossFunction(problem.loss),
+    )
 
 
 def _gap_reached(fits: list[Fit]) -> str:

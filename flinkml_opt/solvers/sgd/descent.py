@@ -156,7 +156,15 @@ class GradientDescentSolver(Solver[DescentState]):
             )
         details: dict[str, Any] = {"solver": "gradient descent"}
         if state.converged:
-            return Solution(weights, "converged", state.steps, state.passes, history, details, loss_function=self.loss_function)
+            return Solution(
+                weights,
+                "converged",
+                state.steps,
+                state.passes,
+                history,
+                details,
+                loss_function=self.loss_function,
+            )
         messages = []
         if len(history) > 1 and history[-2]:
             span = (state.steps - 1) % self._period + 1
@@ -166,7 +174,16 @@ class GradientDescentSolver(Solver[DescentState]):
                 f"{100 * abs(fall):.3g}% an iteration. `train` finds the optimum with nothing to tune; "
                 "or raise --iterations."
             )
-        return Solution(weights, "iteration_limit", state.steps, state.passes, history, details, messages, loss_function=self.loss_function)
+        return Solution(
+            weights,
+            "iteration_limit",
+            state.steps,
+            state.passes,
+            history,
+            details,
+            messages,
+            loss_function=self.loss_function,
+        )
 
     def peak_bytes(self, workers: int) -> int:
         return 8 * math.prod(self._summary.weights_shape) * (5 + 2 * workers)
