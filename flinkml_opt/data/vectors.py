@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from flinkml_opt.data.drift import Drift
+from flinkml_opt.data.feature_names import FeatureNames
 from flinkml_opt.data.label_profile import LabelProfile, describe_rows
 from flinkml_opt.data.labels import LabelEncoding, Targets
 from flinkml_opt.data.matrices import checked_matrix, joined_rows, row_range, stack_vectors, stored_values
@@ -65,7 +66,7 @@ class VectorEncoding(Encoding):
 
     def feature_names(self) -> Sequence[str]:
         first = self.first_index or 0
-        return [str(index) for index in range(first, first + self.size)]
+        return FeatureNames([], [("", range(first, first + self.size), "")])
 
     def features(self, chunk: Chunk) -> Matrix:
         if not isinstance(chunk, VectorChunk):

@@ -4,12 +4,14 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from flinkml_opt.data.drift import Drift
+from flinkml_opt.data.feature_names import FeatureNames
 from flinkml_opt.data.labels import LabelEncoding
 from flinkml_opt.data.matrices import csr_of
 from flinkml_opt.data.source import Chunk, Encoding
@@ -95,8 +97,17 @@ class TableEncoding(Encoding):
             name if level is None else f"{name} is missing" if level == GAP else f"{name}={level}"
             for name, level in self._named_features()
         ]
-        names += [f"hash[{bucket}]" for bucket in range(self.hash_width)]
-        return names + [f"{column.name}[{index}]" for column in self.vectors for index in range(column.size)]
+        runs = [("hash", self.hash_width), *((column.name, column.size) for column in self.vectors)]
+        return FeatureNames(names, [(f"{name}[", range(size), "]") for name, size in runs])
+
+    def feature_sources(self) -> list[tuple[range, tuple[str, ...]]]:
+        """The features in runs, in order, each with the input columns that it comes from."""
+        sizes: list[tuple[int, tuple[str, ...]]] = [(1, (c.name,)) for c in (*self.numbers, *self.with_gaps)]
+        sizes += [(len(column.levels), (column.name,)) for column in self.categories]
+        sizes += [(self.hash_width, tuple(column.name for column in self.hashed))] * bool(self.hashed)
+        sizes += [(column.size, (column.name,)) for column in self.vectors]
+        ends = accumulate(size for size, _ in sizes)
+        return [(range(end - size, end), names) for end, (size, names) in zip(ends, sizes, strict=True)]
 
     def features(self, chunk: Chunk) -> Matrix:
         if not isinstance(chunk, TableChunk):
