@@ -16,23 +16,33 @@ from flinkml_opt.objective.vectors import LabeledVector, Matrix
 
 def is_record(row: Any) -> bool:
     """Whether `row` has named fields, as a dict, a `beam.Row` and a named tuple do."""
-    return isinstance(row, dict | Mapping) or hasattr(row, "_asdict")
+    return isinstance(row, Mapping) or hasattr(row, "_asdict")
+
+
+def is_table(X: Any) -> bool:
+    """Whether `X` has named columns, as pandas' and polars' frames and Arrow's tables and batches do."""
+    return hasattr(X, "columns")
+
+
+def has_names(X: Any) -> bool:
+    """Whether `X` is a table, a dict of columns or a list of records."""
+    if isinstance(X, list | tuple):
+        return bool(X) and is_record(X[0])
+    return is_table(X) or isinstance(X, Mapping)
 
 
 def feature_matrices(X: Any, encoding: Encoding) -> Iterator[Matrix]:
     """The rows of `X` in order, in matrices with one column for each weight."""
-    if isinstance(X, Iterator):
-        X = list(X)
-    if isinstance(X, list | tuple):
-        if X and is_record(X[0]):
-            yield encoding.features(chunk_of_rows(X, DataOptions(), encoding, labelled=False))
-        elif X:
-            vectors = [row.vector if isinstance(row, LabeledVector) else row for row in X]
-            yield _fitted(stack_vectors(vectors), encoding.width)
-    elif isinstance(encoding, TableEncoding) and (hasattr(X, "columns") or isinstance(X, Mapping)):
+    X = list(X) if isinstance(X, Iterator) else X
+    if has_names(X) and isinstance(X, list | tuple):
+        yield encoding.features(chunk_of_rows(X, DataOptions(), encoding, labelled=False))
+    elif has_names(X) and isinstance(encoding, TableEncoding):
         yield from map(encoding.features, chunks_of_table(X, DataOptions(), encoding, labelled=False))
-    else:
+    elif not isinstance(X, list | tuple):
         yield _fitted(checked_matrix(X), encoding.width)
+    elif X:
+        vectors = [row.vector if isinstance(row, LabeledVector) else row for row in X]
+        yield _fitted(stack_vectors(vectors), encoding.width)
 
 
 def _fitted(matrix: Matrix, width: int) -> Matrix:

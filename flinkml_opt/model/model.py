@@ -2,17 +2,18 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import orjson
 
-from flinkml_opt import __version__, storage
+from flinkml_opt import storage
 from flinkml_opt.data.encodings import encoding_from_json
+from flinkml_opt.data.matrices import row_range
 from flinkml_opt.data.source import Encoding
 from flinkml_opt.errors import InputError, StorageError, UsageError
+from flinkml_opt.model import document
 from flinkml_opt.model.inputs import feature_matrices
 from flinkml_opt.model.saved_loss import SavedLoss, class_positions
 from flinkml_opt.objective.loss_functions import LinearPrediction
@@ -20,11 +21,8 @@ from flinkml_opt.objective.losses import PartialLossFunction
 from flinkml_opt.objective.vectors import Floats, Matrix, WeightVector
 from flinkml_opt.serialization import storable
 
-FORMAT = "flinkml-opt-model"
-FORMAT_VERSION = 1
-
-# A file that is not a model may be a data set given by mistake, and is refused without being read whole.
-_HEAD_BYTES = 4096
+# Rows are scored in slices of this many scores, so that memory does not grow with rows times classes.
+SCORES_AT_ONCE = 1 << 22
 
 
 @storable("model")
@@ -41,9 +39,10 @@ class Model:
     def __post_init__(self) -> None:
         classes, width = len(self.classes or ()), self.encoding.width
         shape = (classes, width) if classes > 2 else (width,)
-        if self.weights.shape != shape:
-            raise UsageError(f"the weights have shape {self.weights.shape}, and the encoding needs {shape}")
-        if not (np.isfinite(self.weights).all() and np.isfinite(self.intercept).all()):
+        weights = self.weight_vector.weights
+        if weights.shape != shape:
+            raise UsageError(f"the weights have shape {weights.shape}, and the encoding needs {shape}")
+        if not (np.isfinite(weights).all() and np.isfinite(self.intercept).all()):
             raise UsageError("a weight is not a finite number")
 
     @classmethod
@@ -92,7 +91,7 @@ class Model:
         `X` is an array or a sparse matrix with a column for each weight or, for a model that was trained
         on a table, a data frame, an Arrow table or a list of dicts with the table's columns.
         """
-        return self.predictions_of(self.scores(X))
+        return np.concatenate([self.predictions_of(scores) for scores in self.score_slices(X)])
 
     def predictions_of(self, scores: Floats) -> np.ndarray:
         if self.classes is None:
@@ -102,26 +101,38 @@ class Model:
 
     def scores(self, X: Any) -> Floats:
         """w . x + b for each row: shape (n,), or (n, k) for k > 2 classes."""
-        parts = [scores_of(features, self.weight_vector) for features in feature_matrices(X, self.encoding)]
-        return np.concatenate(parts) if parts else np.empty((0, *self.weights.shape[:-1]))
+        return np.concatenate(list(self.score_slices(X)))
+
+    def score_slices(self, X: Any) -> Iterator[Floats]:
+        """`scores` for a bounded number of rows at a time. There is one slice at least."""
+        return self.slices_of(feature_matrices(X, self.encoding))
+
+    def slices_of(self, matrices: Iterable[Matrix]) -> Iterator[Floats]:
+        """The same, for rows that the encoding has made into features."""
+        empty = True
+        for features in matrices:
+            for _, scores in sliced_scores(features, self.weight_vector):
+                empty = False
+                yield scores
+        if empty:
+            yield np.empty((0, *np.shape(self.intercept)))
 
     def probabilities(self, X: Any) -> Floats:
         """Shape (n, k), with a column for each of `classes`."""
         if not self.has_probabilities:
             raise UsageError(f"the {self.loss.name} loss gives no probabilities; the logistic loss does")
-        return np.exp(self.loss.log_probabilities(self.scores(X)))
+        return np.concatenate([np.exp(self.loss.log_probabilities(s)) for s in self.score_slices(X)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. A reader of `path` sees the old file or the new one, never a part."""
-        content = self.to_bytes()
         with storage.atomic_write(storage.absolute(path)) as stream:
-            stream.write(content)
+            stream.writelines(self._pieces())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
         with storage.open_read(storage.absolute(path)) as stream:
             try:
-                content = stream.read(_HEAD_BYTES)
+                content = stream.read(document.HEAD_BYTES)
                 if content.lstrip().startswith(b"{"):
                     content += stream.read()
             except OSError as error:
@@ -129,32 +140,31 @@ class Model:
         return cls.from_bytes(content, os.fspath(path))
 
     def to_bytes(self) -> bytes:
-        document = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "written_by": f"flinkml-opt {__version__}",
+        return b"".join(self._pieces())
+
+    @classmethod
+    def from_bytes(cls, content: bytes, origin: str = "the model") -> "Model":
+        fields = document.parse(content, origin)
+        try:
+            weights, intercept = (document.numbers(fields[key], key) for key in ("weights", "intercept"))
+            if intercept.shape != weights.shape[:-1]:
+                raise ValueError("the weights and the intercept are for different numbers of classes")
+            loss = SavedLoss(**fields["loss"])
+            loss.built_in()
+            encoding, training = encoding_from_json(fields["encoding"]), fields["training"]
+            return cls(WeightVector(weights, intercept), encoding, loss, document.checked_training(training))
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"{origin}: the model file is damaged: {cause}") from error
+
+    def _pieces(self) -> Iterator[bytes]:
+        fields = {
             "loss": dataclasses.asdict(self.loss),
             "training": self.training,
             "encoding": self.encoding.to_json(),
             "intercept": self.intercept,
-            "weights": np.ascontiguousarray(self.weights),
         }
-        return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
-
-    @classmethod
-    def from_bytes(cls, content: bytes, origin: str = "the model") -> "Model":
-        document = _parse(content, origin)
-        try:
-            weights, intercept = _numbers(document, "weights"), _numbers(document, "intercept")
-            if intercept.shape != weights.shape[:-1]:
-                raise ValueError("the weights and the intercept are for different numbers of classes")
-            loss = SavedLoss(**document["loss"])
-            loss.built_in()
-            encoding = encoding_from_json(document["encoding"])
-            return cls(WeightVector(weights, intercept), encoding, loss, dict(document["training"]))
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(f"{origin}: the model file is damaged: {cause}") from error
+        return document.dump(fields, self.weight_vector.weights)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Beam pickles a model to send it to a worker, and the file's form leaves an encoding's caches behind.
@@ -169,25 +179,12 @@ def scores_of(features: Matrix, weights: WeightVector) -> Floats:
     return LinearPrediction().predict(features, weights)
 
 
-def _parse(content: bytes, origin: str) -> dict[str, Any]:
-    try:
-        document = orjson.loads(content)
-    except orjson.JSONDecodeError as error:
-        if FORMAT.encode() in content[:_HEAD_BYTES]:
-            raise InputError(f"{origin}: the model file is damaged or cut short: {error}") from error
-        document = None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InputError(f"{origin} is not a flinkml-opt model, as `train` and `sgd` write to --output")
-    if (version := document.get("format_version")) != FORMAT_VERSION:
-        raise InputError(
-            f"{origin} has model format {version!r}, and flinkml-opt {__version__} reads format "
-            f"{FORMAT_VERSION}. Upgrade flinkml-opt to load it"
-        )
-    return document
-
-
-def _numbers(document: dict[str, Any], key: str) -> np.ndarray:
-    numbers = np.array(document[key])
-    if numbers.dtype.kind not in "if":
-        raise ValueError(f'"{key}" holds something other than numbers')
-    return numbers
+def sliced_scores(features: Matrix, weights: WeightVector) -> Iterator[tuple[slice, Floats]]:
+    """Each slice of the rows, with its scores."""
+    count, step = features.shape[0], max(1, SCORES_AT_ONCE // np.size(weights.intercept))
+    if count > step and not isinstance(features, np.ndarray):
+        # SciPy would otherwise copy all the weights into this order for every slice.
+        weights = WeightVector(np.asfortranarray(weights.weights), weights.intercept)
+    for start in range(0, count, step):
+        rows = slice(start, min(start + step, count))
+        yield rows, scores_of(row_range(features, rows) if count > step else features, weights)

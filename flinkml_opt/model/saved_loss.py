@@ -27,6 +27,10 @@ class SavedLoss:
             raise ValueError(f"the link is {self.link!r}, and must be one of {', '.join(get_args(Link))}")
         if not isinstance(self.name, str) or not isinstance(self.parameters, dict):
             raise ValueError("the loss needs a name and parameters")
+        if not all(isinstance(value, int | float | str | None) for value in self.parameters.values()):
+            raise ValueError("a parameter of the loss is neither a number nor text")
+        if not isinstance(self.multinomial, bool):
+            raise ValueError(f'"multinomial" is {self.multinomial!r}, and must be true or false')
 
     @classmethod
     def of(cls, loss: PartialLossFunction, classes: int) -> "SavedLoss":
@@ -57,10 +61,22 @@ class SavedLoss:
         """Shape (n, k), for the link "logit". They stay finite where a probability rounds to 0."""
         if scores.ndim == 1:
             return _log_sigmoid(np.stack([-scores, scores])).T
-        logs = scores if self.multinomial else _log_sigmoid(scores)
-        shifted: Floats = logs - logs.max(axis=1, keepdims=True)
-        shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+        logs = self.log_odds(scores)
+        largest, rest = normalisers(logs)
+        shifted: Floats = logs - largest[:, None]
+        shifted -= rest[:, None]
         return shifted
+
+    def log_odds(self, scores: Floats) -> Floats:
+        """Log probabilities of more than two classes, but for a constant in each row."""
+        return scores if self.multinomial else _log_sigmoid(scores)
+
+
+def normalisers(logs: Floats) -> tuple[Floats, Floats]:
+    """Each row's log-sum-exp in two terms. Their sum would round away how near a probability is to 1."""
+    largest = logs.max(axis=1)
+    shifted = logs - largest[:, None]
+    return largest, np.log(np.exp(shifted, out=shifted).sum(axis=1))
 
 
 def class_positions(scores: Floats) -> np.ndarray:

@@ -2,7 +2,10 @@ import json
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +91,15 @@ def changed(**fields):
         (lambda content: pickle.dumps([1.0]), "not a flinkml-opt model"),
         (lambda content: b'{"weights": [1]}', "not a flinkml-opt model"),
         (lambda content: content.replace(b'"weights"', b'"w"'), "lacks 'weights'"),
-        (changed(format_version=2), "format 2.*Upgrade"),
+        (changed(format_version=3), "format 3.*Upgrade"),
+        (changed(format_version=True), "format_version"),
+        (changed(weights=[1, 2, True, 4]), "other than numbers"),
+        (changed(training=[]), "training"),
+        (changed(training={"objective_history": ["1"]}), "objective_history"),
+        (changed(training={"lambda_path": {"metric": "loss", "lambdas": 1}}), "lambdas"),
+        (lambda content: content.replace(b'"multinomial":false', b'"multinomial":"no"'), "multinomial"),
+        (lambda content: content.replace(b'"weights":[', b'"weights":[true,'), "other than numbers"),
+        (lambda content: content.replace(b'"weights":[', b'"weights":[1],['), "damaged"),
         (changed(weights=[1, 2]), "shape"),
         (changed(weights=[1, 2, None, 4]), "other than numbers"),
         (changed(intercept=[1, 2]), "intercept"),
@@ -101,6 +112,48 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, damage, message):
     (tmp_path / "bad.json").write_bytes(damage(vector_model(TweedieLoss()).to_bytes()))
     with pytest.raises(InputError, match=f"bad.json.*{message}"):
         Model.load(tmp_path / "bad.json")
+
+
+def places(node, path=()):
+    yield path
+    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+        yield from places(node[key], (*path, key))
+
+
+@pytest.mark.parametrize("wrong", ["text", [["text"]], {"a": 1}, True])
+def test_a_wrong_type_anywhere_outside_the_encoding_is_an_input_error(wrong):
+    path = {"lambdas": [1.0], "scores": [0.5], "standard_errors": [0.1], "metric": "loss", "best": 1.0}
+    training = {"objective_history": [1.0], "lambda_path": path}
+    content = vector_model(LogisticLoss(), ("a", "b", "c"), training=training).to_bytes()
+    for *parents, key in list(places(json.loads(content)))[1:]:
+        document = json.loads(content)
+        holder = reduce(getitem, parents, document)
+        if type(holder[key]) is not type(wrong) and "encoding" not in parents and key != "written_by":
+            holder[key] = wrong
+            with pytest.raises(InputError):
+                Model.from_bytes(json.dumps(document).encode())
+
+
+@pytest.mark.parametrize("classes", [None, ("a", "b", "c")])
+def test_a_large_model_is_saved_and_loaded_in_little_memory(tmp_path, classes):
+    model = vector_model(
+        LogisticLoss() if classes else SquaredLoss(), classes, 150_000 if classes else 450_000
+    )
+    tracemalloc.start()
+    model.save(tmp_path / "model.json")
+    saving = tracemalloc.get_traced_memory()[1]
+    loaded = Model.load(tmp_path / "model.json")
+    loading = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    size, document = (
+        (tmp_path / "model.json").stat().st_size,
+        json.loads((tmp_path / "model.json").read_text()),
+    )
+    assert saving < size and loading < 4 * size
+    assert loaded.weight_vector == model.weight_vector and document["weights"] == model.weights.tolist()
+    assert document["format_version"] == 2
+    reformatted = json.dumps(document, sort_keys=True, indent=1).encode()
+    assert Model.from_bytes(reformatted).weight_vector == model.weight_vector
 
 
 def test_loading_imports_neither_the_loss_nor_beam(tmp_path):
