@@ -31,16 +31,21 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--output is {args.output}, and must end in .onnx or .csv")
     if args.beam_flags:
         _use_beam_flags(args)
-    from flinkml_opt.model.export.files import write_coefficients, write_onnx
     from flinkml_opt.model.model import Model
 
-    model, escaped = Model.load(args.model), 0
-    storage.check_writable(storage.absolute(args.output))
+    output = storage.absolute(args.output)
+    storage.refuse_to_replace(output, [args.model])
+    storage.check_writable(output)
     if extension == ".onnx":
         flags.refuse(args, "verbatim", "on ONNX")
-        write_onnx(model, args.output)
+        from flinkml_opt.model.export.onnx import write_onnx
+
+        write_onnx(model := Model.load(args.model), output)
+        escaped = 0
     else:
-        escaped = write_coefficients(model, args.output, verbatim=bool(args.verbatim))
+        from flinkml_opt.model.export.spreadsheet import write_coefficients
+
+        escaped = write_coefficients(model := Model.load(args.model), output, verbatim=bool(args.verbatim))
     log_escapes(escaped)
     if args.json:
         console.print_json(

@@ -278,7 +278,7 @@ def test_a_kept_column_with_an_output_s_name_needs_a_prefix(command):
 )
 def test_a_missing_extra_gets_its_install_command(command, monkeypatch, words, library, extra):
     monkeypatch.setitem(sys.modules, library, None)
-    for module in ("report.page", "export.onnx_model", "export.onnx_graph"):
+    for module in ("report.page", "export.onnx"):
         monkeypatch.delitem(sys.modules, f"flinkml_opt.model.{module}", raising=False)
     errors = command(*words, status=2)[1]
     assert "pip install" in errors and f"[{extra}]" in errors

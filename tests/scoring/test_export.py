@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from flinkml_opt.errors import UsageError
-from flinkml_opt.model.export.files import write_coefficients, write_onnx
-from flinkml_opt.model.export.spreadsheet import write_csv
+from flinkml_opt.model.export.onnx import write_onnx
+from flinkml_opt.model.export.spreadsheet import write_coefficients, write_csv
 from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, SquaredLoss
 from flinkml_opt.objective.named_losses import PoissonLoss
 from tests.scoring.models import customers, table_model, vector_model
@@ -45,7 +45,8 @@ def test_onnxruntime_scores_vectors_like_predict(tmp_path, loss, classes):
 @pytest.mark.parametrize(
     ("classes", "headings"), [(None, ["weight"]), ("abc", [f"weight_{c}" for c in "abc"])]
 )
-def test_the_coefficient_table_holds_the_exact_weights(tmp_path, classes, headings):
+def test_the_coefficient_table_holds_the_exact_weights(tmp_path, monkeypatch, classes, headings):
+    monkeypatch.setattr("flinkml_opt.model.export.spreadsheet._CELLS_AT_ONCE", 6)
     model = vector_model(LogisticLoss() if classes else SquaredLoss(), classes and tuple(classes))
     write_coefficients(model, tmp_path / "weights.csv")
     header, intercept, *rows = csv.reader(io.StringIO((tmp_path / "weights.csv").read_text()))
