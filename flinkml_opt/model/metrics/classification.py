@@ -1,14 +1,15 @@
 """A classifier's metrics, from sums that merge in any order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from flinkml_opt.model.metrics.ranking import Curve, ScoreSummary, resolution_for
-from flinkml_opt.model.saved_loss import SavedLoss, class_positions
-from flinkml_opt.objective.vectors import Floats
+from flinkml_opt.model.model import SCORES_AT_ONCE, scores_of, sliced_scores
+from flinkml_opt.model.saved_loss import SavedLoss, class_positions, normalisers
+from flinkml_opt.objective.vectors import Floats, Matrix, WeightVector
 from flinkml_opt.serialization import storable
 
 # As in scikit-learn, a probability counts as the machine's epsilon at least.
@@ -28,26 +29,24 @@ class ClassificationSums:
     rankings: list[tuple[ScoreSummary, ScoreSummary]]
 
     @classmethod
-    def of(cls, scores: Floats, labels: Floats, weights: Floats, loss: SavedLoss) -> "ClassificationSums":
+    def of(
+        cls, features: Matrix, model: WeightVector, labels: Floats, weights: Floats, loss: SavedLoss
+    ) -> "ClassificationSums":
         """`labels` are a block's: -1 and +1, or 0 to k - 1."""
-        two = scores.ndim == 1
-        classes = 2 if two else scores.shape[1]
-        actual = (labels > 0 if two else labels).astype(np.intp)
-        confusion: Any = np.bincount(actual * classes + class_positions(scores), weights, classes**2)
-        ranked, log_loss = [-scores, scores] if two else list(scores.T), None
-        if loss.link == "logit":
-            logs = loss.log_probabilities(scores)
-            log_loss = -float(
-                weights @ np.maximum(logs[np.arange(len(logs)), actual], _LEAST_LOG_PROBABILITY)
-            )
-            ranked = ranked if two else list(logs.T)
-        resolution = resolution_for(classes)
-        rankings = []
-        for position, column in enumerate(ranked):
-            sides = np.flatnonzero(actual == position), np.flatnonzero(actual != position)
-            own, others = (ScoreSummary.of(column[side], weights[side], resolution) for side in sides)
-            rankings.append((own, others))
-        return cls(len(labels), confusion.reshape(classes, classes), log_loss, rankings)
+        two = model.weights.ndim == 1
+        classes, actual = 2 if two else len(model.weights), (labels > 0 if two else labels).astype(np.intp)
+        predicted, columns = (_of_two if two else _of_many)(features, model, loss)
+        resolution, rankings, log_loss = resolution_for(classes), [], 0.0
+        for position, column in enumerate(columns):
+            is_own = actual == position
+            own, others = ((column[side], weights[side]) for side in (is_own, ~is_own))
+            rankings.append((ScoreSummary.of(*own, resolution), ScoreSummary.of(*others, resolution)))
+            logs = loss.log_probabilities(own[0])[:, 1] if two else own[0]
+            log_loss -= float(own[1] @ np.maximum(logs, _LEAST_LOG_PROBABILITY))
+        confusion: Any = np.bincount(actual * classes + predicted, weights, classes**2)
+        return cls(
+            len(labels), confusion.reshape(classes, -1), log_loss if loss.link == "logit" else None, rankings
+        )
 
     def merge(self, other: "ClassificationSums") -> "ClassificationSums":
         pairs = zip(self.rankings, other.rankings, strict=True)
@@ -61,6 +60,14 @@ class ClassificationSums:
     @property
     def weight(self) -> float:
         return float(self.confusion.sum())
+
+    @property
+    def has_one_label(self) -> bool:
+        return bool(np.count_nonzero(self.confusion.sum(axis=1)) < 2)
+
+    @property
+    def has_one_score(self) -> bool:
+        return all(np.ptp(np.hstack([own.points, others.points])[0]) == 0 for own, others in self.rankings)
 
     def curve(self, position: int) -> Curve | None:
         return Curve.of(*self.rankings[position])
@@ -92,6 +99,31 @@ class ClassificationSums:
             "roc_auc": curve and curve.roc_auc,
             "pr_auc": curve and curve.average_precision,
         }
+
+
+def _of_two(features: Matrix, model: WeightVector, loss: SavedLoss) -> tuple[np.ndarray, Iterator[Floats]]:
+    """Each row's predicted class and, for each class, what it ranks the rows by."""
+    scores = scores_of(features, model)
+    return class_positions(scores), iter([-scores, scores])
+
+
+def _of_many(features: Matrix, model: WeightVector, loss: SavedLoss) -> tuple[np.ndarray, Iterator[Floats]]:
+    """As `_of_two`. The scores may not fit in memory, so it goes through them by row, and then by class."""
+    count, has_probabilities = features.shape[0], loss.link == "logit"
+    predicted, (largest, rest) = np.empty(count, np.intp), np.empty((2, count))
+    for rows, scores in sliced_scores(features, model):
+        predicted[rows] = class_positions(scores)
+        if has_probabilities:
+            largest[rows], rest[rows] = normalisers(loss.log_odds(scores))
+
+    def columns() -> Iterator[Floats]:
+        step = max(1, SCORES_AT_ONCE // count)
+        for start in range(0, len(model.weights), step):
+            group = WeightVector(model.weights[start : start + step], model.intercept[start : start + step])
+            for column in (scores if step >= len(model.weights) else scores_of(features, group)).T:
+                yield loss.log_odds(column) - largest - rest if has_probabilities else column
+
+    return predicted, columns()
 
 
 def _share(part: float, whole: float) -> float:

@@ -33,9 +33,12 @@ class EvaluationQuery(Query):
     def sums(self, block: Block, loss_function: LossFunction | None = None) -> Evaluation:
         """The block must have rows. The model's own loss is used, whatever `loss_function` is."""
         weights = np.ones(block.rows) if block.row_weights is None else block.row_weights
-        kind = ClassificationSums if self.classifies else RegressionSums
         with np.errstate(all="ignore"):  # an overflow shows in the metrics
-            return kind.of(scores_of(block.features, self.weights), block.labels, weights, self.loss)
+            if self.classifies:
+                return ClassificationSums.of(block.features, self.weights, block.labels, weights, self.loss)
+            return RegressionSums.of(
+                scores_of(block.features, self.weights), block.labels, weights, self.loss
+            )
 
 
 def metrics_of(model: Model, evaluation: Evaluation) -> dict[str, Any]:

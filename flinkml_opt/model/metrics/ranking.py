@@ -78,10 +78,18 @@ def _slice_edges(resolution: int) -> Floats:
 
 def _by_falling_score(scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The distinct scores, and each row of `weights` summed over equal scores."""
-    order = np.argsort(scores)[::-1]
-    scores = scores[order]
-    firsts = np.flatnonzero(np.concatenate([[True], scores[1:] != scores[:-1]]))
-    return scores[firsts], np.add.reduceat(weights[:, order], firsts, axis=1)
+    if (
+        weights == weights[:, :1]
+    ).all():  # sorting values takes a fraction of the time of finding their order
+        scores = np.sort(scores)[::-1]
+    else:
+        order = np.argsort(scores)[::-1]
+        scores, weights = scores[order], weights[:, order]
+    differs = scores[1:] != scores[:-1]
+    if differs.all():
+        return scores, weights
+    firsts = np.flatnonzero(np.concatenate([[True], differs]))
+    return scores[firsts], np.add.reduceat(weights, firsts, axis=1)
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,15 @@ class RegressionSums:
     def weight(self) -> float:
         return self.labels.weight
 
+    @property
+    def has_one_label(self) -> bool:
+        return bool(self.labels.standard_deviation[0] == 0)
+
+    @property
+    def has_one_score(self) -> bool:
+        """Judged by the sample."""
+        return bool((self.sample[1] == self.sample[1, 0]).all())
+
     def metrics(self) -> dict[str, Any]:
         """JSON values. One that is not a finite number is None."""
         mean_square, variance = self.squared_error / self.weight, self.labels.standard_deviation[0] ** 2
