@@ -1,4 +1,4 @@
-"""Listing, atomic replacement and the stored format."""
+"""Links and modes of local files, and the stored format. tests/stores has what all file systems share."""
 
 import io
 import os
@@ -12,26 +12,6 @@ from flinkml_opt import WeightVector, storage
 from flinkml_opt.errors import StorageError, UsageError
 from flinkml_opt.serialization import Packed, unpack
 
-TREE = ["a.svm", "b.txt", "_SUCCESS", ".crc", "dt=1/part-0", "dt=1/_temporary/part-1", "dt=2/x/part-0"]
-LISTINGS = {
-    "": ["a.svm", "b.txt", "dt=1/part-0", "dt=2/x/part-0"],
-    "*.svm": ["a.svm"],
-    "dt=*": ["dt=1/part-0", "dt=2/x/part-0"],
-    "dt=*/part-?": ["dt=1/part-0"],
-    "**/part-*": ["dt=1/part-0", "dt=2/x/part-0"],
-    "_SUCCESS": ["_SUCCESS"],
-}
-
-
-@pytest.mark.parametrize("pattern", LISTINGS)
-def test_listing(tmp_path, pattern):
-    root = tmp_path / "_named_by_the_user"
-    for name in TREE:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
-    files = storage.list_inputs([root / pattern, root / pattern])
-    assert [os.path.relpath(file.path, root) for file in files] == LISTINGS[pattern]
-
 
 def test_a_file_is_known_through_links_to_it_and_to_its_folder(tmp_path):
     (tmp_path / "folder").mkdir()
@@ -40,7 +20,7 @@ def test_a_file_is_known_through_links_to_it_and_to_its_folder(tmp_path):
     (tmp_path / "to_file").symlink_to("folder/data")
     spellings = [str(tmp_path / name) for name in ("folder/data", "to_folder/data", "to_file")]
     assert len(storage.list_inputs(spellings)) == 1
-    for output in (*spellings, f"{tmp_path}/to_folder/"):
+    for output in (*spellings, f"{tmp_path}/to_folder/", f"file://{spellings[0]}"):
         for path in spellings:
             with pytest.raises(UsageError, match="would replace"):
                 storage.refuse_to_replace(output, [path])
