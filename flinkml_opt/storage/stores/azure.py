@@ -17,7 +17,11 @@ with needs_extra("azure"):
 
 ENVIRONMENT = ("AZURE_STORAGE_CONNECTION_STRING",)
 _FORM = "azfs://ACCOUNT/CONTAINER/NAME"
-_ONCE: dict[str, Any] = {"retry_total": 0, "connection_timeout": TIMEOUT_SECONDS, "read_timeout": TIMEOUT_SECONDS}
+_ONCE: dict[str, Any] = {
+    "retry_total": 0,
+    "connection_timeout": TIMEOUT_SECONDS,
+    "read_timeout": TIMEOUT_SECONDS,
+}
 _BROKEN_CONNECTION = (
     exceptions.ServiceRequestError,
     exceptions.ServiceResponseError,
