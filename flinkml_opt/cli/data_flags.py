@@ -11,7 +11,7 @@ from flinkml_opt.data.options import ESCAPES, FORMATS, DataOptions
 FILE_FLAGS = (
     "format label weight features ignore categorical hash_bits missing max_bad_rows delimiter decimal "
     "encoding header skip_rows whole_files initial_model validation quote escape row_names where "
-    "validation_where fold_by"
+    "validation_where fold_by numeric not_missing date_order"
 )
 
 
@@ -29,6 +29,11 @@ def add_input_flags(parser: argparse.ArgumentParser, *, required: bool = True) -
         action="append",
         metavar="CONDITION",
         help="keep the rows that pass, such as 'day >= 2024-12-01'; may repeat",
+    )
+    add(
+        "--date_order",
+        metavar="ORDER",
+        help="dmy, mdy or ymd, where dates leave it open; or for some columns, as born=dmy,sold=mdy",
     )
     csv = parser.add_argument_group("CSV, where what is detected is wrong").add_argument
     csv("--delimiter", metavar="CHAR", help="one character, 'tab' or 'whitespace'")
@@ -68,8 +73,10 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     add("--features", metavar="A,B", help="use only these columns")
     add("--ignore", metavar="A,B", help="use all columns but these")
     add("--categorical", metavar="A,B", help="columns of numbers that stand for categories")
+    add("--numeric", metavar="A,B", help="columns that are numbers or dates, whatever they look like")
     add("--hash_bits", type=int, metavar="N", help="hash the categories into 2^N features")
     add("--missing", metavar="A,B", help="more spellings of a missing value, such as -999")
+    add("--not_missing", metavar="A,B", help="spellings that are values and no gaps, such as NA")
     add(
         "--validation_where",
         action="append",

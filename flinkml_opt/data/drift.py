@@ -19,10 +19,12 @@ class Drift:
     """For each column, the rows with a value that training never saw, and those with none."""
 
     rows: int = 0
-    unseen: dict[str, int] = field(default_factory=dict)
+    unseen: dict[str, float] = field(default_factory=dict)
     missing: dict[str, int] = field(default_factory=dict)
     left_out: LeftOut = field(default_factory=LeftOut)
     remarks: Remarks = field(default_factory=Remarks)
+    # The rows with a value that may be unseen or not: a hashed column keeps no list of its levels.
+    unknown: dict[str, int] = field(default_factory=dict)
 
     def merge(self, other: "Drift") -> "Drift":
         return Drift(
@@ -31,6 +33,7 @@ class Drift:
             dict(Counter(self.missing) + Counter(other.missing)),
             self.left_out.merge(other.left_out),
             self.remarks.merge(other.remarks),
+            dict(Counter(self.unknown) + Counter(other.unknown)),
         )
 
     def describe(self, missing_in_training: Mapping[str, float]) -> tuple[dict[str, Any], list[str]]:
@@ -38,14 +41,22 @@ class Drift:
         report |= {**self.remarks.report, "columns": {}}
         warnings += self.remarks.warnings
         for name, usual in missing_in_training.items():
-            unseen, missing = (
-                counts.get(name, 0) / max(self.rows, 1) for counts in (self.unseen, self.missing)
-            )
+            unseen, missing = self._unseen_share(name), self.missing.get(name, 0) / max(self.rows, 1)
             report["columns"][name] = {"unseen": unseen, "missing": missing, "missing_in_training": usual}
-            if unseen > _MARGIN:
+            if unseen is not None and unseen > _MARGIN:
                 warnings.append(f"In {unseen:.1%} of the rows, {name!r} has a value that training never saw.")
-            if missing > min(2 * usual, (1 + usual) / 2) + _MARGIN:
+            if is_far_above(missing, usual):
                 warnings.append(
                     f"In {missing:.1%} of the rows, {name!r} is missing, against {usual:.1%} in training."
                 )
         return report, warnings
+
+    def _unseen_share(self, name: str) -> float | None:
+        present, unknown = self.rows - self.missing.get(name, 0), self.unknown.get(name, 0)
+        if unknown == present:
+            return None if unknown else 0.0
+        return min(self.unseen.get(name, 0) * (present / (present - unknown)), present) / self.rows
+
+
+def is_far_above(share: float, usual: float) -> bool:
+    return share > min(2 * usual, (1 + usual) / 2) + _MARGIN

@@ -1,8 +1,11 @@
 """Labels and row weights as they were read, and their encoding for a loss."""
 
 import difflib
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -14,6 +17,8 @@ from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.vectors import Floats, Matrix, Task
 from flinkml_opt.serialization import storable
 
+_CODE = re.compile(r"\+?(-?0\d+(?:[.,]\d*[1-9]0*)?|-?\d*[.,]\d*[1-9]0+)(?:[.,]0*)?")
+
 
 @storable("targets")
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class Targets:
     values: np.ndarray
     levels: list[Any] | None = None
     weights: Floats | None = None
+    # `code_of` each of `levels`, if there is any.
+    codes: list[str | None] | None = None
 
     @classmethod
     def of(cls, labels: Any, weights: Any = None) -> "Targets":
@@ -46,7 +53,8 @@ class Targets:
         return cls(values, levels, None if weights is None else _checked_weights(weights, len(values)))
 
     def take(self, rows: slice | np.ndarray) -> "Targets":
-        return Targets(self.values[rows], self.levels, None if self.weights is None else self.weights[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return Targets(self.values[rows], self.levels, weights, self.codes)
 
     def raw(self) -> np.ndarray:
         """Each row's label: float64 if all are numbers, and else objects."""
@@ -65,6 +73,20 @@ class LabelEncoding:
     @property
     def task(self) -> Task:
         return "regression" if self.classes is None else "classification"
+
+    @property
+    def has_two_spellings(self) -> bool:
+        """Whether two classes are one to today's reading rules, as True and TRUE are."""
+        names = [unicodedata.normalize("NFC", c) if isinstance(c, str) else c for c in self.classes or ()]
+        return len(set(map(without_case, names))) < len(names)
+
+    def extends(self, earlier: "LabelEncoding") -> bool:
+        """Whether weights for `earlier` are a start for these labels, which may have more classes."""
+        old, new = earlier.classes, self.classes
+        if old is None or new is None:
+            return old is new
+        known = set(map(without_case, old)) <= set(map(without_case, new))
+        return known and (len(old) == 2) == (len(new) == 2) and not earlier.has_two_spellings
 
     def block(self, features: Matrix, targets: Targets | None) -> Block:
         if targets is None:
@@ -123,15 +145,25 @@ class LabelEncoding:
         return numbers[targets.values]  # type: ignore[no-any-return]
 
     def _positions_of(self, labels: Sequence[Any]) -> list[int]:
+        exact, meant = self._lookups
+        return [exact.get(label, meant.get(label_key(label), -1)) for label in labels]
+
+    @cached_property
+    def _lookups(self) -> tuple[dict[Any, int], dict[Any, int]]:
         exact = {label: position for position, label in enumerate(self.classes or ())}
-        meant = {meaning(label): position for label, position in exact.items()}
-        return [exact.get(label, meant.get(meaning(label), -1)) for label in labels]
+        # Of the classes 007 and 7, the number 7 is the second.
+        plain_last = sorted(exact, key=lambda label: not (isinstance(label, str) and code_of(label)))
+        return exact, {label_key(label): exact[label] for label in plain_last}
 
     def _find(self, targets: Targets) -> np.ndarray:
+        exact, meant = self._lookups
         if targets.levels is not None:
-            return np.array(self._positions_of(targets.levels), np.intp)[targets.values]  # type: ignore[no-any-return]
-        meanings = [meaning(label) for label in self.classes or ()]
-        numbers = np.array([np.nan if isinstance(meant, str) else meant for meant in meanings], np.float64)
+            codes = targets.codes or [None] * len(targets.levels)
+            found = zip(codes, self._positions_of(targets.levels), strict=True)
+            return np.array([exact.get(code, position) for code, position in found], np.intp)[targets.values]  # type: ignore[no-any-return]
+        numbers = np.full(len(self.classes or ()), np.nan)
+        for key, position in meant.items():
+            numbers[position] = np.nan if isinstance(key, str) else key
         if len(numbers) == 2:  # several times as fast as a search
             return (targets.values == numbers[1]) * 2 + (targets.values == numbers[0]) - 1  # type: ignore[no-any-return]
         order = numbers.argsort()
@@ -154,6 +186,24 @@ def meaning(label: Any) -> Any:
         return float(label)
     except ValueError:
         return {"true": True, "false": False}.get(label.lower(), label)
+
+
+def is_yes_or_no(label: Any) -> bool:
+    return isinstance(label, str) and label.lower() in ("true", "false", "yes", "no")
+
+
+def without_case(label: Any) -> Any:
+    """Only true, false, yes and no are the same label in any letter case."""
+    return label.lower() if is_yes_or_no(label) else label
+
+
+def label_key(label: Any) -> Any:
+    return meaning(without_case(label))
+
+
+def code_of(number: str) -> str | None:
+    """The spelling of a number if it says more than the value does, as 007 and 1.10 do, and 1.0 does not."""
+    return found[1] if (found := _CODE.fullmatch(number)) else None
 
 
 def _plain_label(label: Any) -> Any:

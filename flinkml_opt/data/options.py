@@ -9,6 +9,7 @@ from flinkml_opt.errors import UsageError
 
 FORMATS = ("libsvm", "csv", "parquet", "jsonl", "avro", "delta", "iceberg")
 ESCAPES = ("backslash", "double")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 MAX_HASH_BITS = 26
 # A solver keeps several float64 vectors of this length.
 MAX_FEATURES = 1 << 27
@@ -31,6 +32,12 @@ class DataOptions:
     max_bad_rows: int = 0
     # More spellings of a missing value, such as "-999".
     missing: Sequence[str] = ()
+    # Usual spellings of one that are values here, such as "NA".
+    not_missing: Sequence[str] = ()
+    # Columns that are features of numbers or dates, whatever they look like.
+    numeric: Sequence[str] = ()
+    # One of `DATE_ORDERS`, for dates that leave it open, or "COLUMN=dmy" for one column whatever it holds.
+    date_order: Sequence[str] = ()
     # Conditions such as "day >= 2024-12-01", of which all must hold: for a row to be read at all,
     where: Sequence[str] = ()
     # and for it to be among those that choose lambda.
@@ -55,7 +62,7 @@ class DataOptions:
     whole_files: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("features", "ignore", "categorical", "missing"):
+        for name in ("features", "ignore", "categorical", "missing", "not_missing", "numeric", "date_order"):
             given = getattr(self, name)
             items = given.split(",") if isinstance(given, str) else () if given is None else given
             object.__setattr__(self, name, tuple(str(item) for item in items if item != ""))
@@ -75,6 +82,10 @@ class DataOptions:
         self._require("delimiter", usable, "one ASCII character, 'tab' or 'whitespace'")
         self._require("quote", self.quote == "none" or _is_mark(self.quote), "one ASCII character, or 'none'")
         self._require("escape", self.escape in ESCAPES, "'backslash' or 'double'")
+        orders = [given.rpartition("=")[2] for given in self.date_order]
+        self._require("date_order", set(orders) <= set(DATE_ORDERS), "dmy, mdy or ymd, or such as born=dmy")
+        for text in set(self.missing) & set(self.not_missing):
+            raise UsageError(f"both --missing and --not_missing have {text!r}")
         if self.validation_where and self.fold_by is not None:
             raise UsageError("give either --validation_where or --fold_by, not both")
         if self.features and self.ignore:
@@ -83,6 +94,11 @@ class DataOptions:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             self._require("encoding", False, "the name of a text encoding, such as utf-8 or cp1252")
+
+    @property
+    def date_orders(self) -> dict[str, str]:
+        """By the column's name, which is "" for the order that was given without one."""
+        return dict(given.rpartition("=")[::2] for given in self.date_order)
 
     def _require(self, name: str, holds: bool, allowed: str) -> None:
         if not holds and getattr(self, name) is not None:

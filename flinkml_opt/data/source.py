@@ -24,6 +24,9 @@ from flinkml_opt.objective.summary import DataSummary
 from flinkml_opt.objective.vectors import Matrix, Task
 from flinkml_opt.serialization import storable
 
+# A model reads its input by the rules that it was trained under. Those of model format 1 are 1.
+READING_RULES = 2
+
 
 class Chunk(ABC):
     """Parsed rows."""
@@ -92,6 +95,10 @@ class Plan:
     messages: list[str]
     # What was lost or is in doubt. These are shown however quiet the run is.
     warnings: list[str] = field(default_factory=list)
+    # The input columns that are read otherwise than for the initial model, whose weights start at 0.
+    restarted: list[str] = field(default_factory=list)
+    # Whether that is so of the labels, and so of all weights.
+    starts_afresh: bool = False
 
 
 class Profile(ABC):

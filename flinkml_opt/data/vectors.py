@@ -150,7 +150,7 @@ class VectorProfile(Profile):
             label_summary,
             np.empty(0, np.intp),
         )
-        return Plan(encoding, summary, *describe_rows(labels, self.left_out, self.remarks))
+        return Plan(encoding, summary, *describe_rows(labels, self.labels, self.left_out, self.remarks))
 
 
 def chunk_of_vectors(points: Sequence[LabeledVector]) -> VectorChunk:

@@ -9,6 +9,7 @@ import numpy as np
 
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Encoding, Plan, Profile
+from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.errors import InputError, UsageError
 from flinkml_opt.model.model import Model
 from flinkml_opt.objective.loss_functions import linear_partial_loss
@@ -64,21 +65,29 @@ def initial_weights(plan: Plan, solver: Solver[Any], warm: WarmStart | None) -> 
 
 
 def _carried_over(weights: WeightVector, previous: Encoding, plan: Plan) -> WeightVector:
-    positions = plan.encoding.positions_in(previous)
+    encoding, start = plan.encoding, WeightVector(np.zeros(plan.summary.weights_shape))
+    if plan.starts_afresh:
+        return start
+    positions = encoding.positions_in(previous)
+    if plan.restarted and isinstance(encoding, TableEncoding):
+        for features, columns in encoding.feature_sources():
+            if set(columns) <= set(plan.restarted):
+                positions[features.start : features.stop] = -1
     moved = np.where(positions >= 0, weights.weights[..., positions], 0.0)
-    old, new = previous.labels.classes, plan.encoding.labels.classes
+    old, new = previous.labels.classes, encoding.labels.classes
     if old == new:
         return WeightVector(moved, weights.intercept)
-    if old is None or new is None or not set(old) <= set(new) or (len(old) == 2) != (len(new) == 2):
-        raise InputError(
-            f"the initial model has {_describe(old)}, and the input has {_describe(new)}. "
-            "Train without an initial model"
-        )
-    if len(new) == 2:  # the other class is the positive one now
-        return WeightVector(-moved, -weights.intercept)
-    start, rows = WeightVector(np.zeros(plan.summary.weights_shape)), [new.index(label) for label in old]
-    start.weights[rows], start.intercept[rows] = moved, weights.intercept
-    return start
+    if old and new and encoding.labels.extends(previous.labels):
+        rows = [encoding.labels.position_of(label) for label in old]
+        if len(new) == 2:  # the other class may be the positive one now
+            sign = 1.0 if rows[1] else -1.0
+            return WeightVector(sign * moved, sign * weights.intercept)
+        start.weights[rows], start.intercept[rows] = moved, weights.intercept
+        return start
+    raise InputError(
+        f"the initial model has {_describe(old)}, and the input has {_describe(new)}. "
+        "Train without an initial model"
+    )
 
 
 def _describe(classes: Sequence[Any] | None) -> str:

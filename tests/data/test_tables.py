@@ -24,6 +24,8 @@ from tests.data.reading import (
     shrink,
 )
 
+pytestmark = pytest.mark.usefixtures("flags_in_messages")
+
 
 def table(**columns):
     rows = len(next(iter(columns.values())))
@@ -121,7 +123,7 @@ def test_dates(write):
     ]
     result = read(write(table(day=days, other=["01/02/2024"] * 5)))
     assert result.column("day") == [1, 2, 0.25, 0.5, -1]
-    assert "2024-12-31" in result.plan.report["columns"]["other"]["reason"]
+    assert "--date_order" in result.plan.report["columns"]["other"]["reason"]
     with pytest.raises(InputError, match=r"line 7: '2023-02-30'.* is not a date"):
         read(write(table(day=[*days, "2023-02-30"])))
 

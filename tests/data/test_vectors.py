@@ -100,7 +100,7 @@ def test_classes(y, options, classes, encoded, parts):
     assert result.y.tolist() == encoded
 
 
-def test_the_labels_choose_the_task():
+def test_the_labels_choose_the_task(flags_in_messages):
     for y in ([0, 1], ["a", "b", "c"]):
         assert labelled(y).encoding.labels.task == "classification"
     for y in ([1, 2, 2.5], range(200)):

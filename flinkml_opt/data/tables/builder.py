@@ -8,22 +8,37 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flinkml_opt.data.arrow import is_valid, to_numpy
+from flinkml_opt.data.arrow import from_numpy, to_numpy
+from flinkml_opt.data.conditions import Condition
 from flinkml_opt.data.labels import Targets, bad_weights
-from flinkml_opt.data.places import BadRow, LeftOut, Place, quoted
+from flinkml_opt.data.places import BadRow, LeftOut, Place
+from flinkml_opt.data.source import READING_RULES
+from flinkml_opt.data.tables import hashing, label_column
 from flinkml_opt.data.tables.arrow_vectors import holds_vectors, matrix_of
-from flinkml_opt.data.tables.cell_parsing import Notation, days_of
-from flinkml_opt.data.tables.cells import Cells, Kind, stray_cause
+from flinkml_opt.data.tables.cell_parsing import Notation
+from flinkml_opt.data.tables.cells import Cells, Kind
 from flinkml_opt.data.tables.chunk import Origins, TableChunk, column_sums
-from flinkml_opt.data.tables.column_statistics import MAX_NUMBER_LEVELS
+from flinkml_opt.data.tables.column_statistics import MAX_NUMBER_LEVELS, WIDE
+from flinkml_opt.data.tables.label_column import LabelColumn
 from flinkml_opt.data.tables.profile import ProfilingTableChunk
 from flinkml_opt.data.tables.selection import Selection
+from flinkml_opt.data.tables.typed_columns import (
+    as_floats,
+    days_of,
+    holds_dates,
+    in_milliseconds,
+    in_one_array,
+    plain,
+    takeable,
+)
 from flinkml_opt.errors import InputError
+from flinkml_opt.objective.row_keys import uniform
 from flinkml_opt.objective.vectors import Floats, Matrix
 
 CHUNK_CELLS = 4_000_000
 CHUNK_BYTES = 32 << 20
-_FLOATS = (pa.float64(), pa.float32())
+# Whether each holds numbers. These need no other look.
+_COMMON_TYPES = {pa.float64(): True, pa.float32(): True, pa.string(): False}
 
 
 @dataclass(frozen=True)
@@ -70,33 +85,37 @@ def chunk_of_pieces(pieces: list[Piece], selection: Selection) -> TableChunk:
 
 class _ChunkBuilder:
     def __init__(self, pieces: list[Piece], selection: Selection) -> None:
-        self._selection, self._outline, self._options = (
-            selection,
-            selection.outline,
-            selection.request.options,
-        )
-        self._notation = Notation(pieces[0].decimal, selection.missing)
-        self._table = pa.concat_tables([piece.table for piece in pieces])
-        self._rows = self._table.num_rows
-        self._columns = dict(zip(selection.names, map(_in_one_array, self._table.columns), strict=True))
+        self._selection, self._model = selection, selection.model
+        self._outline = replace(selection.outline, typed=pieces[0].typed)
+        self._notation = selection.notation(pieces[0].decimal, pieces[0].typed)
+        self._table = pa.concat_tables([piece.table for piece in pieces]).combine_chunks()
         self._origins = _origins(pieces)
-        self._left_out = LeftOut(self._options.max_bad_rows)
+        self._left_out = LeftOut(selection.request.options.max_bad_rows)
         for bad in (bad for piece in pieces for bad in piece.malformed):
             self._left_out.add(bad.place, bad.cause)
-        self._dropped = np.zeros(self._rows, bool)
+        self._dropped = np.zeros(self._table.num_rows, bool)
+        for condition in selection.where:
+            self._keep(np.flatnonzero(self._passes(condition)))
+        self._rows = self._table.num_rows
+        self._columns = dict(zip(selection.names, map(in_one_array, self._table.columns), strict=True))
         self._numbers: dict[str, Any] = {}
+        self._texts: dict[str, Any] = {}
         self._cells: dict[str, Cells] = {}
         self._vectors: dict[str, Matrix] = {}
         self._dates: list[str] = []
         self._varied: list[str] = []
+        self._bare: list[str] = []
+        self._read_anew: list[str] = []
         self._unusable: dict[str, str] = {}
-        self._needs_levels = selection.model is None and self._options.hash_bits is None
+        self._needs_levels = self._model is None and selection.request.options.hash_bits is None
 
     def build(self) -> TableChunk:
-        targets, label_cells = self._targets()
-        categorical = set(self._outline.categorical)
+        labels = self._labels()
+        targets = replace(labels.targets, weights=self._weights()) if labels else None
+        groups = self._groups()
         for name in self._outline.features:
-            self._add_feature(name, name in categorical)
+            self._add_feature(name)
+        self._parse_texts()
         numbers, sums = self._matrix()
         self._check_against_model(targets)
         chunk = ProfilingTableChunk(
@@ -109,11 +128,16 @@ class _ChunkBuilder:
             self._cells,
             self._vectors,
             targets,
-            label_cells,
+            labels.cells if labels else None,
             self._origins,
             self._left_out,
             self._table.select(self._selection.keep) if self._selection.keep else None,
             self._needs_levels,
+            bare_columns=self._bare,
+            read_anew=self._read_anew,
+            label_gaps=labels.gap_words if labels else {},
+            groups=groups,
+            marks_validation=bool(self._selection.validation_where),
         )
         return chunk.without(np.flatnonzero(self._dropped))
 
@@ -123,40 +147,72 @@ class _ChunkBuilder:
         self._dropped[rows] = True
 
     def _refuse_strays(self, name: str, cells: Cells, expected: Kind) -> None:
-        rows = cells.strays(expected)
-        self._refuse(rows, lambda row: stray_cause(name, quoted(cells.text(row)), cells.kind(row), expected))
+        self._refuse(cells.strays(expected), lambda row: cells.stray_cause(row, name, expected))
 
-    def _targets(self) -> tuple[Targets | None, Cells | None]:
+    def _passes(self, condition: Condition) -> np.ndarray:
+        name = condition.column
+        column = self._table.column(self._selection.names.index(name))
+        # A condition is the user's of today, whatever rules the model reads its features by.
+        notation = replace(
+            self._notation, rules=READING_RULES, typed=self._outline.typed or name in self._outline.partitions
+        )
+        passes, strays = condition.test(column, notation, self._selection.date_order(name))
+        self._refuse(np.flatnonzero(strays), lambda row: condition.stray_cause(column[int(row)].as_py()))
+        return passes
+
+    def _keep(self, rows: np.ndarray) -> None:
+        if len(rows) < self._table.num_rows:
+            columns = [takeable(column).take(from_numpy(rows)) for column in self._table.columns]
+            self._table = pa.Table.from_arrays(columns, self._selection.names)
+            self._origins, self._dropped = self._origins.take(rows), self._dropped[rows]
+
+    def _groups(self) -> np.ndarray | None:
+        if conditions := self._selection.validation_where:
+            return np.logical_and.reduce(list(map(self._passes, conditions))).astype(np.uint64)  # type: ignore[no-any-return]
+        if (name := self._selection.fold_by) is None:
+            return None
+        column = plain(self._columns[name])
+        if column.type == pa.binary():
+            keys = hashing.text_keys(column.fill_null(b""))
+        else:
+            cells = self._notation_of(name).cells(self._as_text(name, column))
+            keys = hashing.level_keys(cells).take(cells.codes)
+        return uniform(keys, 0).view(np.uint64)
+
+    def _labels(self) -> LabelColumn | None:
         name = self._outline.label
         if name is None:
-            return Targets(np.empty(0)) if self._selection.request.labelled else None, None
-        column, cells, declared = _plain(self._columns[name]), None, name in self._outline.categorical
+            return label_column.of_numbers(np.empty(0)) if self._selection.request.labelled else None
+        column, declared = self._plain(name), name in self._outline.categorical_names
+        known = self._model.labels if self._model else None
+        is_regression = known is not None and known.classes is None
         if pa.types.is_boolean(column.type):
-            targets, gaps = Targets(to_numpy(column).astype(np.uint8), [False, True]), ~is_valid(column)
-        elif not declared and (numbers := self._only_numbers(column)) is not None:
-            targets, gaps = Targets(numbers), np.isnan(numbers)
-        else:
-            cells = self._notation.cells(self._as_text(name, column))
-            spellings = zip(
-                cells.levels.to_pylist(), cells.numbers.tolist(), cells.kinds.tolist(), strict=True
+            labels = label_column.of_booleans(column)
+        elif (
+            not declared
+            and (is_regression or not label_column.may_hold_codes(column))
+            and (numbers := self._only_numbers(column)) is not None
+        ):
+            labels = label_column.of_numbers(numbers)
+            self._refuse(
+                np.flatnonzero(np.isinf(numbers)),
+                lambda row: f"the label {numbers[row]} is not a finite number",
             )
-            levels = [n if kind == Kind.NUMBER and not declared else text for text, n, kind in spellings]
-            targets, gaps = Targets(cells.codes, levels), (cells.kinds == Kind.MISSING).take(cells.codes)
-        self._dropped |= gaps
-        self._left_out.unlabelled = int(np.count_nonzero(gaps))
-        if targets.levels is None:
-            infinite = np.flatnonzero(np.isinf(targets.values))
-            self._refuse(infinite, lambda row: f"the label {targets.values[row]} is not a finite number")
-        model = self._selection.model
-        if cells and model and model.labels.classes is None:
-            self._refuse_strays(name, cells, Kind.NUMBER)
-        return replace(targets, weights=self._weights()), cells
+        else:
+            labels = label_column.of_text(
+                self._as_text(name, column), self._notation_of(name), declared, known
+            )
+        self._dropped |= labels.gaps
+        self._left_out.unlabelled = int(np.count_nonzero(labels.gaps))
+        if labels.cells and is_regression:
+            self._refuse_strays(name, labels.cells, Kind.NUMBER)
+        return labels
 
     def _weights(self) -> Floats | None:
         name = self._selection.weight
         if name is None:
             return None
-        column = _plain(self._columns[name])
+        column = self._plain(name)
         weights = self._only_numbers(column)
         if weights is None:
             cells = self._notation.cells(self._as_text(name, column))
@@ -170,8 +226,17 @@ class _ChunkBuilder:
         self._refuse(bad_weights(weights), cause)
         return weights
 
+    def _plain(self, name: str) -> Any:
+        column = plain(self._columns[name])
+        if pa.types.is_duration(column.type):
+            if self._notation.rules == 1 and name not in self._outline.categorical_names:
+                return in_milliseconds(column)
+            if not in_milliseconds(column).cast(column.type).equals(column):
+                self._read_anew.append(name)
+        return column
+
     def _only_numbers(self, column: Any) -> Floats | None:
-        numbers = self._notation.plain_numbers(column) if column.type == pa.string() else _as_floats(column)
+        numbers = self._notation.plain_numbers(column) if column.type == pa.string() else as_floats(column)
         if numbers is None:
             return None
         return self._notation.with_gaps(to_numpy(numbers, np.nan)).astype(np.float64)
@@ -180,19 +245,30 @@ class _ChunkBuilder:
         try:
             return pc.cast(column, pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise InputError(
-                f"{self._origins.of(0)}: the column {name!r} holds {column.type}: {error}"
-            ) from error
+            place = self._origins.of(0) if self._rows else "the input"
+            raise InputError(f"{place}: the column {name!r} holds {column.type}: {error}") from error
 
-    def _add_feature(self, name: str, categorical: bool) -> None:
-        column = self._columns[name]
-        if column.type in _FLOATS and not categorical:
-            self._numbers[name] = column
+    def _notation_of(self, name: str) -> Notation:
+        """Whether NA is a value depends on where the column comes from, and on what training made of it."""
+        notation, model = self._notation, self._model
+        if notation.rules > 1 and name in self._outline.partitions:
+            return replace(notation, typed=True)
+        if model is None or notation.typed:
+            return notation
+        if words := model.gap_words_as_levels.get(name):
+            return replace(notation, not_missing=(*notation.not_missing, *words))
+        return replace(notation, typed=True) if model.typed and name in model.hashed_names else notation
+
+    def _add_feature(self, name: str) -> None:
+        column, categorical = self._columns[name], name in self._outline.categorical_names
+        kind, as_levels = column.type, categorical or name in self._outline.partitions
+        if kind in _COMMON_TYPES and not as_levels:
+            (self._numbers if _COMMON_TYPES[kind] else self._texts)[name] = column
             return
-        column = _plain(column)
+        column = self._plain(name)
         kind = column.type
         if holds_vectors(kind):
-            sizes = {c.name: c.size for c in self._selection.model.vectors} if self._selection.model else {}
+            sizes = {c.name: c.size for c in self._model.vectors} if self._model else {}
             self._vectors[name] = matrix_of(column, name, sizes.get(name), self._refuse)
         elif (
             pa.types.is_nested(kind)
@@ -201,28 +277,40 @@ class _ChunkBuilder:
             or pa.types.is_interval(kind)
         ):
             self._unusable[name] = f"it holds {kind}"
-        elif categorical or pa.types.is_boolean(kind):
-            self._cells[name] = self._notation.cells(self._as_text(name, column))
-        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        elif as_levels or pa.types.is_boolean(kind):
+            self._cells[name] = self._notation_of(name).cells(self._as_text(name, column))
+        elif holds_dates(kind):
             self._numbers[name] = days_of(column)
             self._dates.append(name)
-        elif (numbers := _as_floats(column)) is not None:
+        elif (numbers := as_floats(column)) is not None:
             self._numbers[name] = numbers
         else:
-            self._add_text(name, self._as_text(name, column))
+            self._texts[name] = self._as_text(name, column)
 
-    def _add_text(self, name: str, texts: Any) -> None:
-        numbers = self._notation.plain_numbers(texts)
-        if numbers is None:
-            self._cells[name] = self._notation.cells(texts)
-            return
-        self._numbers[name] = numbers
-        if self._needs_levels:
+    def _parse_texts(self) -> None:
+        is_wide, parsed = (
+            len(self._outline.features) > WIDE,
+            self._notation.plain_columns(list(self._texts.values())),
+        )
+        for (name, texts), numbers in zip(self._texts.items(), parsed, strict=True):
+            if numbers is None:
+                self._cells[name] = self._notation.cells(texts)
+                continue
+            self._numbers[name] = numbers
+            if not self._needs_levels:
+                continue
+            # Other rows may show the column to be text, whose levels are spellings.
+            if is_wide:
+                self._bare += [name] * (self._notation.decimal != ",")
+                continue
             sample = self._notation.with_gaps(to_numpy(numbers.slice(0, 16 * MAX_NUMBER_LEVELS), np.nan))
             if np.count_nonzero(np.diff(np.sort(sample)) > 0) >= MAX_NUMBER_LEVELS:
                 self._varied.append(name)
             else:
                 self._cells[name] = self._notation.cells(texts, all_plain=True)
+        self._numbers = {
+            name: self._numbers[name] for name in self._outline.features if name in self._numbers
+        }
 
     def _matrix(self) -> tuple[np.ndarray, Floats]:
         names = list(self._numbers)
@@ -231,7 +319,8 @@ class _ChunkBuilder:
         batch = pa.RecordBatch.from_arrays(list(self._numbers.values()), names)
         matrix = self._notation.with_gaps(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
         sums = column_sums(matrix)
-        for index in np.flatnonzero(~np.isfinite(sums)):
+        suspects = np.flatnonzero(~np.isfinite(sums))
+        for index in suspects[np.isinf(matrix.T[suspects]).any(axis=1)]:
             self._refuse_infinite(names[index], matrix[:, index])
         return matrix, sums
 
@@ -240,7 +329,7 @@ class _ChunkBuilder:
         self._refuse(rows, lambda row: f"{values[row]} in the column {name!r} is not a finite number")
 
     def _check_against_model(self, targets: Targets | None) -> None:
-        model = self._selection.model
+        model = self._model
         if model is None or not self._rows:
             return
         for column in model.columns:
@@ -254,6 +343,8 @@ class _ChunkBuilder:
         for column in model.numbers:
             name = column.name
             if name in self._cells:
+                if column.is_date:
+                    self._cells[name] = self._cells[name].in_date_order(self._selection.date_order(name))
                 self._refuse_strays(name, self._cells[name], column.kind)
             elif (
                 column.is_date != (name in self._dates)
@@ -277,33 +368,3 @@ def _origins(pieces: list[Piece]) -> Origins:
             origins.places.append(place)
         rows += piece.table.num_rows
     return origins if origins.starts else Origins([0], [Place()])
-
-
-def _in_one_array(column: Any) -> Any:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def _plain(column: Any) -> Any:
-    """The same values without a dictionary or an extension type, and text in one type."""
-    if isinstance(column, pa.ExtensionArray):
-        column = column.storage
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if column.type in (pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
-        try:
-            return pc.cast(column, pa.string())
-        except pa.ArrowInvalid:  # bytes that are no text
-            return pc.cast(column, pa.binary())
-    return column
-
-
-def _as_floats(column: Any) -> Any:
-    """None unless the column's type is a number's. A duration is its seconds."""
-    kind = column.type
-    if pa.types.is_duration(kind):
-        column = pc.cast(pc.cast(column, pa.duration("ms"), safe=False), pa.int64())
-        return pc.divide(pc.cast(column, pa.float64(), safe=False), 1000.0)
-    tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_null
-    if not any(test(kind) for test in tests):
-        return None
-    return column if kind in _FLOATS else pc.cast(column, pa.float64(), safe=False)

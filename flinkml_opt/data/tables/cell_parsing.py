@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,11 +12,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flinkml_opt.data.arrow import from_numpy, from_strings, to_numpy
-from flinkml_opt.data.tables.cells import Cells, Kind
+from flinkml_opt.data.arrow import bitmap, from_numpy, from_strings, is_valid, to_numpy
+from flinkml_opt.data.source import READING_RULES
+from flinkml_opt.data.tables.cells import MISSING as MISSING
+from flinkml_opt.data.tables.cells import PLACEHOLDERS, WORDS_FOR_GAPS, Cells, Kind
+from flinkml_opt.data.tables.date_spellings import (
+    ISO_DATE,
+    MONTH,
+    OTHER_DATE,
+    WEEKDAY,
+    date_readings,
+    iso_days,
+)
 from flinkml_opt.objective.vectors import Floats
-
-MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NaT", "null", "NULL", "\\N")
 
 # These are for text whose decimal mark is a point.
 _SPACE = r"[ \x{a0}\x{202f}]"
@@ -28,18 +37,22 @@ _WITHOUT_COMMAS, _WITH_COMMAS = _DIGITS.format(_GROUP), _DIGITS.format(f"(?:,|{_
 _ANY_SEPARATORS = rf"(?:\d+[.,]?\d*|\d{{1,3}}(?:(?:[.,]|{_GROUP})\d{{3}})+(?:[.,]\d+)?)(?:[eE][-+]?\d+)?"
 # As C libraries print them, and as Arrow reads them.
 _INFINITY, _NOT_A_NUMBER = r"(?i:[-+]?inf(?:inity)?)", r"(?i:[-+]?nan(?:\(\w*\))?)"
-_ISO_DATE = (
-    r"(?P<day>\d{4}[-/]\d\d[-/]\d\d)(?:[T ](?P<hour>[01]\d|2[0-3]):(?P<minute>[0-5]\d)"
-    r"(?::(?P<second>[0-6]\d(?:\.\d+)?))? ?(?:Z|UTC|(?P<zone>[-+]\d\d):?(?P<zone_minute>\d\d)?)?)?"
-)
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_OTHER_DATE = (
+_LIKE_A_DATE = (
     rf"(?:\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}"
-    rf"|{_MONTH} \d\d?,? \d{{4}})(?:[T ,]+\d\d?:\d\d.*)?"
+    rf"|{_MONTH} \d\d?,? \d{{4}})"
 )
-# Every pattern above matches only what this does. It is cheap, and clears most words in one sweep.
-_MAYBE_NO_WORD = rf"[^a-zA-Z]*(?:[eE][-+]?\d+)?|{_INFINITY}|{_NOT_A_NUMBER}|\d+[-/. ].*|{_MONTH} \d.*"
+_LIKE_A_TIME = r"[T ,]+\d\d?:\d\d.*"
+# Every pattern here matches only what this does. It is cheap, and clears most words in one sweep.
+_MAYBE_NO_WORD = (
+    rf"[^a-zA-Z]*(?:[eE][-+]?\d+)?|{_INFINITY}|{_NOT_A_NUMBER}|\d+[-/. ].*|{_MONTH} \d.*"
+    rf"|{WEEKDAY}(?:\d\d?(?:st|nd|rd|th)?[-/. ]*(?:of )?{MONTH}.*|{MONTH}[-/. ]*\d.*|\d+[-/.].*)"
+)
 _SWAP_MARKS = bytes.maketrans(b".,", b",.")
+# In UTF-8, text with no byte as high as this has nothing to compose.
+_FIRST_BYTE_OF_ACCENTS = 0xCC
+# A call to Arrow costs as much as a thousand cells do, so short columns are parsed together.
+_CELLS_IN_A_CALL = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -49,35 +62,50 @@ class Notation:
     # None if nothing says which it is. Then a point is a decimal mark, and a comma is not read.
     decimal: str | None = None
     missing: tuple[str, ...] = ()
+    not_missing: tuple[str, ...] = ()
+    # Whether the format has real nulls. Then NA is a gap only among numbers or dates.
+    typed: bool = False
+    rules: int = READING_RULES
 
     def plain_numbers(self, texts: Any) -> Any:
-        """The texts as Arrow floats if each is null or a plain number, and else None."""
-        texts = self._with_points(texts)
+        """The texts as Arrow floats if each is a gap or a plain number, and else None."""
         try:
-            pc.cast(texts.slice(0, 16), pa.float64())  # a cast that fails still goes on to the end
-            numbers = pc.cast(texts, pa.float64())
+            for part in (texts.slice(0, 16), texts):  # a cast that fails still goes on to the end
+                numbers = pc.cast(self._with_points(self._with_nulls(part)), pa.float64())
         except pa.ArrowInvalid:
             return None
         # Past 2^53 the spelling of a whole number says more than its value.
         return None if (np.abs(to_numpy(numbers, 0.0)) >= 2.0**53).any() else numbers
 
+    def plain_columns(self, columns: list[Any]) -> list[Any]:
+        """`plain_numbers` of each of some columns of one length."""
+        if len(columns) <= 1:
+            return list(map(self.plain_numbers, columns))
+        rows, half = len(columns[0]), len(columns) // 2
+        is_small = rows * len(columns) <= _CELLS_IN_A_CALL
+        if is_small and (numbers := self.plain_numbers(pa.concat_arrays(columns))) is not None:
+            return [numbers.slice(rows * at, rows) for at in range(len(columns))]
+        return self.plain_columns(columns[:half]) + self.plain_columns(columns[half:])
+
     def cells(self, texts: Any, *, all_plain: bool = False) -> Cells:
         encoded = pc.dictionary_encode(texts)
-        levels = encoded.dictionary
+        levels, readings, differs = encoded.dictionary, None, False
         codes = to_numpy(encoded.indices, len(levels)).astype(np.min_scalar_type(len(levels)))
-        if all_plain:
-            numbers = to_numpy(self.plain_numbers(levels))
-            kinds = np.where(np.isnan(numbers), Kind.MISSING, Kind.NUMBER).astype(np.uint8)
-        else:
-            levels = _without_padding(levels)
-            kinds, numbers = self._meanings(levels)
         if texts.null_count:
             levels = pa.concat_arrays([levels, from_strings([""])])
-            kinds, numbers = np.append(kinds, np.uint8(Kind.MISSING)), np.append(numbers, np.nan)
+        if all_plain:
+            numbers = to_numpy(self.plain_numbers(levels), np.nan)
+            kinds = np.where(np.isnan(numbers), Kind.MISSING, Kind.NUMBER).astype(np.uint8)
+        else:
+            levels = written = _without_padding(levels)
+            if self.rules > 1:
+                levels = _composed(written)
+                differs = levels is not written or bool(self.typed and _is_in(levels, WORDS_FOR_GAPS).any())
+            kinds, numbers, readings = self._meanings(levels)
         if self._missing_numbers:
             kinds[np.isin(numbers, self._missing_numbers) & (kinds == Kind.NUMBER)] = Kind.MISSING
             numbers = np.where(kinds == Kind.MISSING, np.nan, numbers)
-        return Cells(codes, levels, kinds, numbers)
+        return Cells(codes, levels, kinds, numbers, readings, differs)
 
     def with_gaps(self, numbers: np.ndarray) -> np.ndarray:
         """NaN in place of the numbers that stand for a gap."""
@@ -93,53 +121,100 @@ class Notation:
                 numbers.append(float(text))
         return [number for number in numbers if math.isfinite(number)]
 
-    def _meanings(self, levels: Any) -> tuple[np.ndarray, Floats]:
+    @cached_property
+    def _gaps(self) -> Any:
+        usual = set(MISSING).difference(self.not_missing, WORDS_FOR_GAPS if self.typed else ())
+        return from_strings(sorted({"", *usual, *self.missing}))
+
+    @cached_property
+    def _placeholders(self) -> list[str]:
+        usual = (*PLACEHOLDERS, *(WORDS_FOR_GAPS if self.typed else ())) if self.rules > 1 else ()
+        return [text for text in usual if text not in self.not_missing]
+
+    def _with_nulls(self, texts: Any) -> Any:
+        """Null in place of the usual spellings of a gap, none of which ends in a digit."""
+        characters, offsets, valid = _characters(texts), _offsets(texts), is_valid(texts)
+        suspect = offsets[1:] == offsets[:-1]
+        if characters.max(initial=0) > ord("9"):
+            suspect |= characters.take(offsets[1:] - (offsets[0] + 1)) > ord("9")
+        if not len(rows := np.flatnonzero(suspect & valid)):
+            return texts
+        valid[rows] = ~to_numpy(pc.is_in(texts.take(from_numpy(rows)), value_set=self._gaps))
+        buffers = [bitmap(valid), pa.py_buffer(offsets), texts.buffers()[2]]
+        return pa.Array.from_buffers(texts.type, len(texts), buffers)
+
+    def _meanings(self, levels: Any) -> tuple[np.ndarray, Floats, Floats | None]:
         kinds, numbers = np.full(len(levels), Kind.WORD, np.uint8), np.full(len(levels), np.nan)
-        is_missing = to_numpy(pc.is_in(levels, value_set=from_strings(MISSING + self.missing)))
-        kinds[is_missing] = Kind.MISSING
-        with_points = self._with_points(levels)
-        rules: list[tuple[Any, str, Kind, Callable[[Any], Floats] | None]] = [
-            (with_points, _PLAIN, Kind.NUMBER, _floats),
-            (levels, _NOT_A_NUMBER, Kind.MISSING, None),
-            (levels, _ISO_DATE, Kind.DATE, _days),
-            (levels, _OTHER_DATE, Kind.UNREADABLE_DATE, None),
-            (
-                with_points,
-                _dressed(_WITH_COMMAS if self.decimal else _WITHOUT_COMMAS),
-                Kind.NUMBER,
-                _undressed,
-            ),
-            (levels, f"{_dressed(_ANY_SEPARATORS)}|{_INFINITY}", Kind.UNREADABLE_NUMBER, None),
-        ]
-        undecided = np.flatnonzero(_matches(levels, _MAYBE_NO_WORD) & ~is_missing)
-        for texts, pattern, kind, read in rules:
+        kinds[_is_in(levels, self._placeholders)] = Kind.PLACEHOLDER
+        kinds[to_numpy(pc.is_in(levels, value_set=self._gaps))] = Kind.MISSING
+        undecided = np.flatnonzero(
+            _matches(levels, _MAYBE_NO_WORD) & (kinds == Kind.WORD) & ~_is_in(levels, self.not_missing)
+        )
+        dates = None
+        for texts, pattern, kind, read in self._patterns(levels):
             if not len(undecided):
                 break
             matched = _matches(texts.take(from_numpy(undecided)), pattern)
             chosen, undecided = undecided[matched], undecided[~matched]
             kinds[chosen] = kind
             if read and len(chosen):
-                numbers[chosen] = read(texts.take(from_numpy(chosen)))
+                values = read(texts.take(from_numpy(chosen)))
+                if values.ndim > 1:
+                    dates, values = (chosen, values), values[np.isnan(values).argmin(0), range(len(chosen))]
+                numbers[chosen] = values
         unreadable = ~np.isfinite(numbers)
         kinds[unreadable & (kinds == Kind.NUMBER)] = Kind.UNREADABLE_NUMBER
         kinds[unreadable & (kinds == Kind.DATE)] = Kind.WORD
         numbers[unreadable] = np.nan
-        return kinds, numbers
+        if dates is None or (dates[1] == dates[1][0]).all():
+            return kinds, numbers, None
+        readings = np.tile(numbers, (len(dates[1]), 1))
+        readings[:, dates[0]] = dates[1]
+        return kinds, numbers, readings
+
+    def _patterns(self, levels: Any) -> list[tuple[Any, str, Kind, Callable[[Any], Floats] | None]]:
+        """The first that a level matches gives its kind, and the way to its value."""
+        with_points, digits = self._with_points(levels), _WITH_COMMAS if self.decimal else _WITHOUT_COMMAS
+        newer = [
+            (levels, OTHER_DATE, Kind.DATE, date_readings),
+            (levels, _LIKE_A_DATE + _LIKE_A_TIME, Kind.UNREADABLE_DATE, None),
+            (levels, r"\d+ ?\+", Kind.OPEN_ENDED, None),
+        ]
+        older = [(levels, f"{_LIKE_A_DATE}(?:{_LIKE_A_TIME})?", Kind.UNREADABLE_DATE, None)]
+        return [
+            (with_points, _PLAIN, Kind.NUMBER, _floats),
+            (levels, _NOT_A_NUMBER, Kind.MISSING, None),
+            (levels, ISO_DATE, Kind.DATE, iso_days),
+            *(newer if self.rules > 1 else older),
+            (with_points, _dressed(digits), Kind.NUMBER, _undressed),
+            (levels, f"{_dressed(_ANY_SEPARATORS)}|{_INFINITY}", Kind.UNREADABLE_NUMBER, None),
+        ]
 
     def _with_points(self, texts: Any) -> Any:
         if self.decimal != ",":
             return texts
-        valid, offsets, characters = texts.buffers()
-        swapped = pa.py_buffer(bytes(characters or b"").translate(_SWAP_MARKS))
-        return pa.Array.from_buffers(texts.type, len(texts), [valid, offsets, swapped], offset=texts.offset)
+        offsets, swapped = _offsets(texts), _characters(texts).tobytes().translate(_SWAP_MARKS)
+        buffers = [bitmap(is_valid(texts)), pa.py_buffer(offsets - offsets[0]), pa.py_buffer(swapped)]
+        return pa.Array.from_buffers(texts.type, len(texts), buffers)
 
 
-def days_of(column: Any) -> Any:
-    """Arrow dates or timestamps as days from 1970, in UTC."""
-    if pa.types.is_date32(column.type):
-        return pc.cast(column.view(pa.int32()), pa.float64())
-    in_a_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[getattr(column.type, "unit", "ms")]
-    return from_numpy(to_numpy(column.view(pa.int64()), np.nan) / (86400 * in_a_second))
+def _composed(levels: Any) -> Any:
+    """In Unicode's composed form. macOS writes an accent apart from its letter, and Windows does not."""
+    if _characters(levels).max(initial=0) < _FIRST_BYTE_OF_ACCENTS:
+        return levels
+    # Arrow's own utf8_normalize does not compose in every version that we allow.
+    texts = levels.to_pylist()
+    composed = [unicodedata.normalize("NFC", text) for text in texts]
+    return levels if composed == texts else from_strings(composed)
+
+
+def _offsets(texts: Any) -> np.ndarray:
+    return np.frombuffer(texts.buffers()[1] or bytes(4), np.int32, len(texts) + 1, 4 * texts.offset)
+
+
+def _characters(texts: Any) -> np.ndarray:
+    offsets = _offsets(texts)
+    return np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def _without_padding(levels: Any) -> Any:
@@ -152,6 +227,12 @@ def _without_padding(levels: Any) -> Any:
 
 def _matches(texts: Any, pattern: str) -> np.ndarray:
     return to_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def _is_in(texts: Any, spellings: Sequence[str]) -> np.ndarray:
+    if not spellings:
+        return np.zeros(len(texts), bool)
+    return to_numpy(pc.is_in(texts, value_set=from_strings(spellings)))
 
 
 def _floats(texts: Any) -> Floats:
@@ -168,20 +249,3 @@ def _undressed(texts: Any) -> Floats:
     digits = _floats(pc.replace_substring_regex(texts, r"[^\d.]", ""))
     signs = np.where(_matches(texts, r".*[-(\x{2212}].*"), -1.0, 1.0)
     return signs * digits / np.where(_matches(texts, ".*%"), 100.0, 1.0)
-
-
-def _days(texts: Any) -> Floats:
-    """NaN for a day that no calendar has."""
-    parts = pc.extract_regex(texts, f"^{_ISO_DATE}$")
-    dates = pc.strptime(
-        pc.replace_substring(parts.field("day"), "/", "-"), "%Y-%m-%d", "s", error_is_null=True
-    )
-    # strptime carries 30 February over into March.
-    exists = to_numpy(pc.day(dates), 0) == _floats(pc.utf8_slice_codeunits(texts, 8, 10))
-
-    def part(name: str) -> Floats:
-        return _floats(pc.ascii_lpad(parts.field(name), 1, "0"))
-
-    zone = part("zone") * 60 + np.copysign(part("zone_minute"), part("zone"))
-    seconds = to_numpy(dates.view(pa.int64())) + (part("hour") * 60 + part("minute") - zone) * 60
-    return np.where(exists, (seconds + part("second")) / 86400, np.nan)

@@ -52,6 +52,33 @@ class Outline:
     # The columns whose values are the names of folders.
     partitions: list[str] = field(default_factory=list)
     weight: str | None = None
+    # Features that are numbers or dates whatever they hold.
+    numeric: list[str] = field(default_factory=list)
+    # Those of `categorical` that the format declares, and the user did not.
+    typed_categories: list[str] = field(default_factory=list)
+    # Whether the user listed the features.
+    is_listed: bool = False
+    # The order of day, month and year that the user gave for a column.
+    date_orders: dict[str, str] = field(default_factory=dict)
+    # Whether the format has real nulls.
+    typed: bool = False
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.features)}
+
+    @cached_property
+    def categorical_names(self) -> set[str]:
+        return set(self.categorical)
+
+    @cached_property
+    def numeric_names(self) -> set[str]:
+        return set(self.numeric)
+
+    def is_named(self, name: str) -> bool:
+        """Whether the user asked for this feature by its name."""
+        declared = name in self.categorical_names and name not in self.typed_categories
+        return self.is_listed or declared or name in self.numeric_names
 
 
 @dataclass(frozen=True)
@@ -80,6 +107,16 @@ class TableChunk(Chunk):
     # Whether training will need the vocabularies of text columns.
     needs_levels: bool
     remarks: Remarks = field(default_factory=Remarks)
+    # In a very wide table, the columns of text that hold only numbers here. They keep no spellings.
+    bare_columns: list[str] = field(default_factory=list)
+    # The typed columns that the first reading rules gave other values.
+    read_anew: list[str] = field(default_factory=list)
+    # For each word for a gap, the rows that were left out because it was their label.
+    label_gaps: dict[str, int] = field(default_factory=dict)
+    # As `Block.groups`.
+    groups: np.ndarray | None = None
+    # Whether those are 1 for validation rows and 0 for others.
+    marks_validation: bool = False
 
     @property
     def rows(self) -> int:
@@ -89,11 +126,13 @@ class TableChunk(Chunk):
     def number_positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.number_columns)}
 
-    def values(self, column: str) -> Floats:
+    def values(self, column: str, date_order: str | None = None) -> Floats:
         """A column as numbers, with NaN for all else. Rows in memory may lack a column altogether."""
         if column in self.number_positions:
             return self.numbers[:, self.number_positions[column]].astype(np.float64, copy=False)
-        return self.cells[column].values() if column in self.cells else np.full(self.rows, np.nan)
+        if column not in self.cells:
+            return np.full(self.rows, np.nan)
+        return (self.cells[column].in_date_order(date_order) if date_order else self.cells[column]).values()
 
     def take(self, rows: np.ndarray) -> "TableChunk":
         from flinkml_opt.data.arrow import from_numpy
@@ -108,6 +147,7 @@ class TableChunk(Chunk):
             targets=self.targets and self.targets.take(rows),
             label_cells=self.label_cells and self.label_cells.take(rows),
             origins=self.origins.take(rows),
+            groups=None if self.groups is None else self.groups[rows],
             kept=None if self.kept is None else self.kept.take(from_numpy(rows)),
         )
 

@@ -1,15 +1,20 @@
 """Mergeable statistics of a table's columns. None of them grows with the rows."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from flinkml_opt.data.label_profile import LabelProfile
+from flinkml_opt.data.labels import meaning, original
 from flinkml_opt.data.matrices import stored_values
 from flinkml_opt.data.places import Place, quoted
-from flinkml_opt.data.tables import hashing
+from flinkml_opt.data.tables import hashing, row_numbers
 from flinkml_opt.data.tables.cells import Cells, Kind
 from flinkml_opt.data.tables.chunk import Outline, TableChunk
+from flinkml_opt.data.tables.date_statistics import DateStatistics
+from flinkml_opt.data.tables.distinct import Distinct
 from flinkml_opt.errors import InputError
 from flinkml_opt.objective.vectors import Floats
 
@@ -17,6 +22,8 @@ from flinkml_opt.objective.vectors import Floats
 MAX_LEVELS = 10_000
 # Nor does one with more distinct numbers than this. Every numeric column of a CSV file pays for it.
 MAX_NUMBER_LEVELS = 500
+# With more features than this, numbers are levels by their values, and only so many.
+WIDE, MAX_NUMBER_LEVELS_IF_WIDE = 1000, 32
 
 
 @dataclass(frozen=True)
@@ -32,38 +39,41 @@ class TextStatistics:
     words: set[str] | None = field(default_factory=set)
     numbers: set[str] | None = field(default_factory=set)
     # Of the words.
-    sketch: Floats = field(default_factory=lambda: np.empty(0))
+    distinct: Distinct = field(default_factory=Distinct)
     # The first cell of each kind that might be a stray.
     examples: dict[Kind, Example] = field(default_factory=dict)
+    dates: DateStatistics | None = None
 
     @classmethod
     def of(cls, cells: Cells, chunk: TableChunk, *, with_levels: bool, declared: bool) -> "TextStatistics":
-        statistics = cls()
+        statistics = cls(dates=DateStatistics.of(cells, chunk))
         for kind in map(Kind, np.flatnonzero(np.bincount(cells.kinds)).tolist()):
             if kind != Kind.MISSING:
                 row = int((cells.kinds == kind).take(cells.codes).argmax())
                 statistics.examples[kind] = Example(chunk.origins.of(row), quoted(cells.text(row)))
+        is_number = (cells.kinds == Kind.NUMBER) & (not declared)
+        is_word = (cells.kinds != Kind.MISSING) & ~is_number
+        if is_word.any():
+            statistics.distinct = Distinct.of(hashing.level_keys(cells)[is_word])
         if with_levels:
-            is_number = (cells.kinds == Kind.NUMBER) & (not declared)
-            is_word = (cells.kinds != Kind.MISSING) & ~is_number
             statistics.numbers = _spellings(cells, is_number, MAX_NUMBER_LEVELS)
-            if is_word.any():
-                statistics.words = _spellings(cells, is_word, MAX_LEVELS)
-                statistics.sketch = hashing.sketch_of(hashing.level_keys(cells)[is_word])
+            statistics.words = _spellings(cells, is_word, MAX_LEVELS)
         return statistics
 
     def merge(self, other: "TextStatistics") -> "TextStatistics":
         self.words = _union(self.words, other.words, MAX_LEVELS)
         self.numbers = _union(self.numbers, other.numbers, MAX_NUMBER_LEVELS)
-        if len(other.sketch):
-            self.sketch = hashing.merged_sketch(self.sketch, other.sketch)
+        self.distinct = self.distinct.merge(other.distinct)
+        self.dates = (
+            self.dates.merge(other.dates) if self.dates and other.dates else self.dates or other.dates
+        )
         for kind, example in other.examples.items():
             self.examples[kind] = min(example, self.examples.get(kind, example), key=lambda e: e.place.order)
         return self
 
     @property
     def distinct_words(self) -> int:
-        return hashing.distinct_in(self.sketch) if self.words is None else len(self.words)
+        return self.distinct.count if self.words is None else len(self.words)
 
 
 @dataclass
@@ -84,10 +94,31 @@ class Statistics:
     # The length of each column of vectors, and a row that has it.
     vector_sizes: dict[str, tuple[int, Place]]
     vector_values: int
+    # For `TableChunk.bare_columns`: a row for each of `names`, with its least values and then NaN.
+    few_numbers: Floats
+    # For the columns with a name that row numbers have.
+    numberings: dict[str, row_numbers.Numbering] = field(default_factory=dict)
+    # The columns that the first reading rules gave other values.
+    read_anew: set[str] = field(default_factory=set)
+    label_gaps: Counter[str] = field(default_factory=Counter)
+    validation_rows: int = 0
 
     @property
     def names(self) -> list[str | None]:
         return [*self.outline.features, self.outline.label]
+
+    def number_levels(self, index: int) -> set[str] | None:
+        """The spellings of a column's numbers. None if they are too many, or not known."""
+        name = self.outline.features[index]
+        spellings = self.texts[name].numbers if name in self.texts else set()
+        if spellings is None or name in self.unspelled:
+            return None
+        if len(self.outline.features) <= WIDE:
+            return spellings
+        values = self.few_numbers[index]
+        levels = {str(original(value)) for value in values[~np.isnan(values)].tolist()}
+        levels |= set(map(_by_value, spellings))
+        return levels if len(levels) <= MAX_NUMBER_LEVELS_IF_WIDE else None
 
     @classmethod
     def of(cls, chunk: TableChunk) -> "Statistics":
@@ -99,8 +130,14 @@ class Statistics:
         size = len(outline.features) + 1
         sizes = {name: (m.shape[1], chunk.origins.of(0)) for name, m in chunk.vectors.items() if chunk.rows}
         arrays = np.zeros((size, len(Kind)), np.int64), np.zeros(size), np.zeros(size)
-        statistics = cls(outline, labels, chunk.rows, *arrays, {}, set(), sizes, vector_values)
-        statistics._add_columns(chunk)
+        statistics = cls(
+            outline, labels, chunk.rows, *arrays, {}, set(), sizes, vector_values, np.empty((size, 0))
+        )
+        statistics.label_gaps.update(chunk.label_gaps)
+        if chunk.groups is not None and chunk.marks_validation:
+            statistics.validation_rows = int(np.count_nonzero(chunk.groups))
+        if chunk.rows:
+            statistics._add_columns(chunk)
         return statistics
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -125,27 +162,43 @@ class Statistics:
                     f"values, and {place} has {size}"
                 )
         self.vector_values += other.vector_values
+        if other.few_numbers.size:
+            self.few_numbers = _least_values(np.hstack([self.few_numbers, other.few_numbers]))
+        for name, numbering in other.numberings.items():
+            known = self.numberings.get(name)
+            self.numberings[name] = known.merge(numbering) if known else numbering
+        self.read_anew |= other.read_anew
+        self.label_gaps += other.label_gaps
+        self.validation_rows += other.validation_rows
         return self
 
     @np.errstate(over="ignore", invalid="ignore")  # a hexadecimal id such as 9999e304 is a huge number
     def _add_columns(self, chunk: TableChunk) -> None:
         weights = chunk.targets.weights if chunk.targets else None
-        position = {name: index for index, name in enumerate(self.outline.features)}
+        position = self.outline.positions
         numeric = np.array([position[name] for name in chunk.number_columns], np.intp)
         self.counts[numeric, Kind.NUMBER] = chunk.rows
         self.weights[numeric] = chunk.rows if weights is None else weights.sum()
         self.totals[numeric] = chunk.sums if weights is None else np.einsum("ij,i->j", chunk.numbers, weights)
-        with_gaps = [chunk.number_columns[index] for index in np.flatnonzero(np.isnan(chunk.sums))]
-        spelled = [n for n, c in chunk.cells.items() if n not in chunk.number_positions and _has_values(c)]
-        for name in with_gaps + spelled:
-            values, index = chunk.values(name), position[name]
-            present = np.flatnonzero(~np.isnan(values))
-            shares = np.ones(len(present)) if weights is None else weights[present]
-            self.counts[index, Kind.NUMBER] = len(present)
-            self.weights[index], self.totals[index] = shares.sum(), (values[present] * shares).sum()
-        for name in set(chunk.number_columns).difference(chunk.cells) if chunk.rows else ():
-            if self.counts[position[name], Kind.NUMBER]:
-                self.unspelled.add(name)
+        with_gaps = np.flatnonzero(np.isnan(chunk.sums))
+        self._add_values(numeric[with_gaps], chunk.numbers.T[with_gaps], weights)
+        for name, cells in chunk.cells.items():
+            if name not in chunk.number_positions and _has_values(cells):
+                self._add_values([position[name]], cells.values()[None], weights)
+        unspelled = set(chunk.number_columns).difference(
+            chunk.cells, chunk.bare_columns, chunk.varied_columns
+        )
+        self.unspelled = {name for name in unspelled if self.counts[position[name], Kind.NUMBER]}
+        if chunk.bare_columns:
+            least = _least_values(chunk.numbers.T[[chunk.number_positions[n] for n in chunk.bare_columns]])
+            self.few_numbers = np.full((len(self.counts), least.shape[1]), np.nan)
+            self.few_numbers[[position[name] for name in chunk.bare_columns]] = least
+        for name in filter(row_numbers.NAME.fullmatch, self.outline.features):
+            if name not in chunk.date_columns and not (
+                name in chunk.cells and len(chunk.cells[name].strays(Kind.NUMBER))
+            ):
+                self.numberings[name] = row_numbers.Numbering.of(chunk.values(name))
+        self.read_anew = {*chunk.read_anew, *(name for name, cells in chunk.cells.items() if cells.differs)}
         for name in chunk.date_columns:
             counts = self.counts[position[name]]
             counts[Kind.DATE], counts[Kind.NUMBER] = counts[Kind.NUMBER], 0
@@ -153,7 +206,7 @@ class Statistics:
             self.texts[name] = TextStatistics(numbers=None)
         for name, cells in chunk.cells.items():
             self.counts[position[name]] = cells.counts()
-            declared = name in self.outline.categorical
+            declared = name in self.outline.categorical_names
             self.texts[name] = TextStatistics.of(
                 cells, chunk, with_levels=chunk.needs_levels, declared=declared
             )
@@ -162,13 +215,29 @@ class Statistics:
             self.counts[-1] = chunk.label_cells.counts()
             text = TextStatistics.of(chunk.label_cells, chunk, with_levels=False, declared=False)
             self.texts[self.outline.label] = text
+            if chunk.label_cells.differs or self.counts[-1, Kind.PLACEHOLDER]:
+                self.read_anew.add(self.outline.label)
         self.counts[:, Kind.MISSING] = 0
 
+    def _add_values(self, indices: Any, columns: np.ndarray, weights: Floats | None) -> None:
+        """Of some columns with gaps, each a row of `columns`, which is changed."""
+        present = ~np.isnan(columns)
+        np.copyto(columns, 0.0, where=~present)
+        self.counts[indices, Kind.NUMBER] = rows = np.count_nonzero(present, axis=1)
+        self.weights[indices] = rows if weights is None else np.einsum("ji,i->j", present, weights)
+        self.totals[indices] = (columns if weights is None else columns * weights).sum(
+            axis=1, dtype=np.float64
+        )
+
     def _align(self, outline: Outline) -> None:
-        rows = [*map(outline.features.index, self.outline.features), -1]
-        for name in ("counts", "weights", "totals"):
+        rows = [*map(outline.positions.__getitem__, self.outline.features), -1]
+        for name in ("counts", "weights", "totals", "few_numbers"):
             known = getattr(self, name)
-            aligned = np.zeros_like(known, shape=(len(outline.features) + 1, *known.shape[1:]))
+            aligned = np.full_like(
+                known,
+                np.nan if name == "few_numbers" else 0,
+                shape=(len(outline.features) + 1, *known.shape[1:]),
+            )
             aligned[rows] = known
             setattr(self, name, aligned)
         self.outline = outline
@@ -186,8 +255,34 @@ def _joined(first: Outline, second: Outline) -> Outline:
         )
 
     label, unusable = first.label or second.label, {**first.unusable, **second.unusable}
-    lists = {name: union(name) for name in ("columns", "features", "categorical", "notes", "partitions")}
-    return Outline(**lists, label=label, unusable=unusable, weight=first.weight or second.weight)
+    lists: dict[str, Any] = {
+        name: union(name)
+        for name in (
+            "columns",
+            "features",
+            "categorical",
+            "notes",
+            "partitions",
+            "numeric",
+            "typed_categories",
+        )
+    }
+    shared = first if first.columns else second
+    typed = first.typed or second.typed
+    return replace(shared, **lists, label=label, unusable=unusable, typed=typed)
+
+
+def _least_values(columns: Floats) -> Floats:
+    """For each row of `columns`, one distinct value more than a wide table's levels may be."""
+    ordered = np.sort(columns, axis=1)
+    ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]] = np.nan
+    ordered.sort(axis=1)
+    return ordered[:, : MAX_NUMBER_LEVELS_IF_WIDE + 1].copy()
+
+
+def _by_value(spelling: str) -> str:
+    value = meaning(spelling)
+    return str(original(value)) if isinstance(value, float) and abs(value) < 2**53 else spelling
 
 
 def _has_values(cells: Cells) -> bool:
@@ -197,6 +292,8 @@ def _has_values(cells: Cells) -> bool:
 def _spellings(cells: Cells, chosen: np.ndarray, limit: int) -> set[str] | None:
     from flinkml_opt.data.arrow import from_numpy
 
+    if not chosen.any():
+        return set()
     # Padding can make two levels of one spelling, so a count above the limit is not yet proof.
     levels, spellings = cells.levels.filter(from_numpy(chosen)), set()
     for start in range(0, len(levels), limit + 1):

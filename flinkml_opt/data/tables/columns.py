@@ -11,6 +11,7 @@ from flinkml_opt.data.labels import meaning
 from flinkml_opt.data.tables import hashing
 from flinkml_opt.data.tables.cells import Kind
 from flinkml_opt.data.tables.chunk import TableChunk
+from flinkml_opt.data.tables.distinct import estimate_new, slots_of_text
 from flinkml_opt.serialization import storable
 
 # The level of a category that stands for a gap.
@@ -27,6 +28,8 @@ class NumberColumn:
     is_date: bool = False
     # Of the training rows. If there were gaps, a second feature is 1 in a gap.
     missing_share: float = 0.0
+    # One of `DATE_ORDERS`. None if training's dates did not depend on it.
+    date_order: str | None = None
 
     @property
     def kind(self) -> Kind:
@@ -72,6 +75,26 @@ class HashedColumn:
 
     name: str
     missing_share: float = 0.0
+    # `Distinct.to_text` of training's values, if they are known. Prediction does not depend on it.
+    seen: str | None = None
+    # Whether that leaves out the numbers among them.
+    words_only: bool = False
+
+    def count_unseen(self, chunk: TableChunk) -> tuple[float, int]:
+        """About how many rows have a value that training never saw, and how many have one that may be so."""
+        if self.name not in chunk.cells:
+            return 0.0, int(np.count_nonzero(~np.isnan(chunk.values(self.name))))
+        cells = chunk.cells[self.name]
+        rows, present = np.bincount(cells.codes, minlength=len(cells.kinds)), cells.kinds != Kind.MISSING
+        if self.seen is None:
+            return 0.0, int(rows[present].sum())
+        judged = present & ~((cells.kinds == Kind.NUMBER) & self.words_only)
+        unseen = estimate_new(hashing.level_keys(cells)[judged], rows[judged], self.taken_slots)
+        return unseen, int(rows[present & ~judged].sum())
+
+    @cached_property
+    def taken_slots(self) -> np.ndarray:
+        return slots_of_text(self.seen) if self.seen else np.empty(0, np.int32)
 
     def positions(self, chunk: TableChunk, bits: int) -> np.ndarray:
         if self.name not in chunk.cells:

@@ -1,6 +1,5 @@
 """How a table's columns become features."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +14,7 @@ from flinkml_opt.data.feature_names import FeatureNames
 from flinkml_opt.data.labels import LabelEncoding
 from flinkml_opt.data.matrices import csr_of
 from flinkml_opt.data.source import Chunk, Encoding
-from flinkml_opt.data.tables.cells import Kind
+from flinkml_opt.data.tables.cells import WORDS_FOR_GAPS, Kind
 from flinkml_opt.data.tables.chunk import TableChunk
 from flinkml_opt.data.tables.columns import (
     GAP,
@@ -25,12 +24,13 @@ from flinkml_opt.data.tables.columns import (
     NumberColumn,
     VectorColumn,
 )
+from flinkml_opt.data.tables.names import matched_names
 from flinkml_opt.errors import InputError
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.vectors import Matrix
-from flinkml_opt.serialization import storable
+from flinkml_opt.serialization import settings_of, storable
 
-_GROUPS: dict[str, type] = {
+GROUPS: dict[str, type] = {
     "numbers": NumberColumn,
     "categories": CategoryColumn,
     "hashed": HashedColumn,
@@ -64,6 +64,12 @@ class TableEncoding(Encoding):
     missing: Sequence[str] = ()
     # The column of row weights in training. Models of format 1 do not say.
     weight_column: str | None = None
+    # The version of the reading rules that training used, and so prediction does.
+    rules: int = 1
+    # The usual spellings of a gap that training was told are values.
+    not_missing: Sequence[str] = ()
+    # Whether training's format had real nulls.
+    typed: bool = False
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -73,6 +79,15 @@ class TableEncoding(Encoding):
     @cached_property
     def with_gaps(self) -> list[NumberColumn]:
         return [column for column in self.numbers if column.missing_share]
+
+    @cached_property
+    def hashed_names(self) -> set[str]:
+        return {column.name for column in self.hashed}
+
+    @cached_property
+    def gap_words_as_levels(self) -> dict[str, set[str]]:
+        """For each category, the levels such as NA that would be gaps in a format without nulls."""
+        return {column.name: set(WORDS_FOR_GAPS).intersection(column.levels) for column in self.categories}
 
     @property
     def hash_width(self) -> int:
@@ -125,23 +140,23 @@ class TableEncoding(Encoding):
     def block(self, chunk: Chunk) -> Block:
         features, targets = self.features(chunk), chunk.targets
         assert isinstance(chunk, TableChunk)
-        if targets is not None and chunk.left_out.limit:
-            # Only the whole input shows which words are strays, so their rows are still here.
+        has_placeholders = chunk.label_cells and (chunk.label_cells.kinds == Kind.PLACEHOLDER).any()
+        if targets is not None and (chunk.left_out.limit or has_placeholders):
+            # Only the whole input shows which words are strays or gaps, so their rows are still here.
             strays = [chunk.cells[c.name].strays(c.kind) for c in self.numbers if c.name in chunk.cells]
             if len(bad := np.concatenate([*strays, self.labels.unknown_rows(targets)])):
                 weights = np.ones(chunk.rows) if targets.weights is None else targets.weights.copy()
                 weights[bad] = 0.0
                 targets = replace(targets, weights=weights)
-        return self.labels.block(features, targets)
+        return replace(self.labels.block(features, targets), groups=chunk.groups)
 
     def positions_in(self, previous: Encoding) -> np.ndarray:
         if not isinstance(previous, TableEncoding):
             raise InputError("the initial model was trained on vectors, and this input is a table")
-        names, earlier_names = ({column.name for column in e.columns} for e in (self, previous))
-        renamed = {name.casefold(): name for name in earlier_names - names}
+        renamed = matched_names(*([column.name for column in e.columns] for e in (self, previous)))
 
         def earlier_name(name: str) -> str:
-            return name if name in earlier_names else renamed.get(name.casefold(), name)
+            return renamed.get(name, name)
 
         earlier = {feature: position for position, feature in enumerate(previous._named_features())}
         named = [earlier.get((earlier_name(name), level), -1) for name, level in self._named_features()]
@@ -163,7 +178,7 @@ class TableEncoding(Encoding):
         for column in self.columns:
             if column.name in complete or isinstance(column, VectorColumn):
                 gaps = np.empty(0, np.intp)
-            elif column.name in chunk.cells:
+            elif column.name in chunk.cells and not isinstance(column, NumberColumn):
                 gaps = chunk.cells[column.name].rows_of(Kind.MISSING)
             else:
                 gaps = np.flatnonzero(np.isnan(chunk.values(column.name)))
@@ -171,30 +186,31 @@ class TableEncoding(Encoding):
             if isinstance(column, CategoryColumn):
                 unknown = column.positions(chunk) < 0
                 drift.unseen[column.name] = int(unknown.sum() - unknown[gaps].sum())
+            elif isinstance(column, HashedColumn):
+                drift.unseen[column.name], drift.unknown[column.name] = column.count_unseen(chunk)
         return drift
 
     def describe_drift(self, drift: Drift) -> tuple[dict[str, Any], list[str]]:
         return drift.describe({column.name: column.missing_share for column in self.columns})
 
     def to_json(self) -> dict[str, Any]:
+        # An encoding of format 1 is written as it was, since checkpoints hold its digest.
+        newer = {
+            "weight_column": self.weight_column,
+            "not_missing": list(self.not_missing),
+            "typed": self.typed,
+            "rules": self.rules if self.rules > 1 else None,
+        }
         return {
             "kind": "table",
             "classes": self.labels.to_json(),
-            **{group: [_fields(column) for column in getattr(self, group)] for group in _GROUPS},
+            **{group: [settings_of(column) for column in getattr(self, group)] for group in GROUPS},
             "hash_bits": self.hash_bits,
             "label_column": self.label_column,
             "input_columns": list(self.input_columns),
             "missing": list(self.missing),
-            **({} if self.weight_column is None else {"weight_column": self.weight_column}),
+            **{name: value for name, value in newer.items() if value},
         }
-
-    @classmethod
-    def from_json(cls, labels: LabelEncoding, stored: dict[str, Any]) -> "TableEncoding":
-        groups: dict[str, Any] = {
-            group: [kind(**fields) for fields in stored[group]] for group, kind in _GROUPS.items()
-        }
-        rest = {name: stored[name] for name in ("hash_bits", "label_column", "input_columns", "missing")}
-        return cls(labels, **groups, **rest, weight_column=stored.get("weight_column"))
 
     def _named_features(self) -> list[tuple[str, str | None]]:
         """The column and the level of each feature before the hashed ones."""
@@ -223,16 +239,13 @@ class TableEncoding(Encoding):
         if names == chunk.number_columns and not self.with_gaps and np.isfinite(chunk.sums).all():
             return chunk.numbers, []
         numbers = np.empty((chunk.rows, len(names)), order="F")
-        indicators: list[np.ndarray] = []
         for values, column in zip(numbers.T, self.numbers, strict=True):
-            values[:] = chunk.values(column.name)
-            gaps = np.flatnonzero(np.isnan(values))
-            values[gaps] = column.mean
-            if column.missing_share:
-                positions = np.full(chunk.rows, -1, np.int32)
-                positions[gaps] = len(names) + len(indicators)
-                indicators.append(positions)
-        return numbers, indicators
+            values[:] = chunk.values(column.name, column.date_order)
+        gaps = np.isnan(numbers)
+        np.copyto(numbers, [column.mean for column in self.numbers], where=gaps)
+        marked = [at for at, column in enumerate(self.numbers) if column.missing_share]
+        features = np.arange(len(names), len(names) + len(marked), dtype=np.int32)
+        return numbers, list(gaps.T[marked] * (features[:, None] + 1) - 1)
 
     @staticmethod
     def _vector(chunk: TableChunk, column: VectorColumn) -> Matrix:
@@ -281,7 +294,3 @@ def _sparse_features(numbers: np.ndarray, indicators: list[np.ndarray], width: i
 def _span(size: int, start: int, available: int) -> np.ndarray:
     offsets = np.arange(size)
     return np.where(offsets < available, start + offsets, -1)
-
-
-def _fields(column: Column) -> dict[str, Any]:
-    return {field.name: getattr(column, field.name) for field in dataclasses.fields(column)}

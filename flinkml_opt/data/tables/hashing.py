@@ -10,14 +10,12 @@ from flinkml_opt.objective.row_keys import Bits, uniform
 from flinkml_opt.objective.vectors import Floats
 
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
-# Smallest values kept to count distinct ones. The count is good to about 3%.
-_SKETCH_SIZE = 1024
 
 
 def level_keys(cells: Cells) -> Bits:
     """64 bits for each level. A number's come from its value, as a column of numbers has no spelling."""
     by_value = (cells.kinds == Kind.MISSING) | (np.abs(cells.numbers) < 2.0**53)
-    return np.where(by_value, number_keys(cells.numbers), _text_keys(cells.levels))
+    return np.where(by_value, number_keys(cells.numbers), text_keys(cells.levels))
 
 
 def number_keys(numbers: Floats) -> Bits:
@@ -30,20 +28,7 @@ def buckets(keys: Bits, column: str, bits: int) -> np.ndarray:
     return (uniform(keys, seed) * (1 << bits)).astype(np.int32)
 
 
-def sketch_of(keys: Bits) -> Floats:
-    """The smallest of the keys' hashes, from which `distinct_in` estimates their number."""
-    return merged_sketch(uniform(keys, 0))
-
-
-def merged_sketch(*sketches: Floats) -> Floats:
-    return np.unique(np.concatenate(sketches))[:_SKETCH_SIZE].copy()
-
-
-def distinct_in(sketch: Floats) -> int:
-    return len(sketch) if len(sketch) < _SKETCH_SIZE else round((_SKETCH_SIZE - 1) / sketch[-1])
-
-
-def _text_keys(texts: Any) -> Bits:
+def text_keys(texts: Any) -> Bits:
     """The sum of a hash of each eight bytes and their position. Up to eight bytes are their own key."""
     _, offset_bytes, characters = texts.buffers()
     offsets = np.frombuffer(offset_bytes, np.int32, len(texts) + 1, 4 * texts.offset).astype(np.intp)

@@ -14,8 +14,10 @@ from flinkml_opt.data.places import Place, quoted
 from flinkml_opt.data.source import Chunk, Encoding, Request
 from flinkml_opt.data.tables.builder import Piece, chunk_of_pieces
 from flinkml_opt.data.tables.selection import Header, Selection
+from flinkml_opt.data.tables.typed_columns import takeable
 from flinkml_opt.data.vectors import even_ranges
 from flinkml_opt.errors import InputError
+from flinkml_opt.threads import on_all_cores
 
 
 def chunk_of_rows(
@@ -38,7 +40,7 @@ def chunk_of_rows(
         # The rows of another chunk may show a column to be text, whose levels are spellings.
         columns = [pc.cast(c, pa.string()) if c.type in (pa.int64(), pa.float64()) else c for c in columns]
     table = pa.Table.from_arrays(columns, selection.names)
-    return chunk_of_pieces([Piece(table, [(0, Place(offset=0))], options.decimal)], selection)
+    return chunk_of_pieces([Piece(table, [(0, Place(offset=0))], options.decimal, typed=True)], selection)
 
 
 def chunks_of_table(
@@ -50,31 +52,49 @@ def chunks_of_table(
     y: Any = None,
     row_weights: Any = None,
 ) -> list[Chunk]:
-    """An Arrow table or a data frame. If `y` is given, it has the labels in place of a column."""
-    is_pandas = hasattr(table, "iloc")
-    table = table if is_pandas else pa.table(table)
-    header = _header(table.columns if is_pandas else table.column_names, "the table")
-    selection = Selection.of(header, Request(options, encoding, labelled and y is None))
-    if is_pandas and encoding is None:
-        kinds, outline = dict(zip(header.names, table.dtypes, strict=True)), selection.outline
-        declared = [*outline.categorical, *(name for name in outline.features if kinds[name] == "category")]
-        selection = replace(selection, outline=replace(outline, categorical=declared))
-    columns = [_column(table.iloc[:, at]) if is_pandas else table[at] for at in selection.locate(header)]
-    selected, rows = pa.Table.from_arrays(columns, selection.names), len(table)
+    """A data frame, an Arrow table, or a list of Arrow batches. `y` has labels in place of a column."""
+    request = Request(options, encoding, labelled and y is None)
+    selection, selected = (_of_frame if hasattr(table, "iloc") else _of_arrow)(table, request)
+    rows = selected.num_rows
     targets = None if y is None else Targets.of(y, row_weights)
     if targets is not None and len(targets.values) != rows:
         raise InputError(f"there are {rows} rows and {len(targets.values)} labels")
-    chunks: list[Chunk] = []
-    for part in even_ranges(rows, rows * len(columns)):
-        piece = Piece(selected[part], [(0, Place(row=part.start))], options.decimal)
+
+    def chunk_of(part: slice) -> Chunk:
+        piece = Piece(selected[part], [(0, Place(row=part.start))], options.decimal, typed=True)
         chunk = chunk_of_pieces([piece], selection)
-        if targets is not None:
-            remaining = chunk.origins.remaining
-            chunk = replace(
-                chunk, targets=targets.take(part if remaining is None else remaining + part.start)
-            )
-        chunks.append(chunk)
-    return chunks
+        if targets is None:
+            return chunk
+        remaining = chunk.origins.remaining
+        return replace(chunk, targets=targets.take(part if remaining is None else remaining + part.start))
+
+    return on_all_cores(chunk_of, even_ranges(rows, rows * selected.num_columns))
+
+
+def is_table(data: Any) -> bool:
+    """Whether `chunks_of_table` takes it: a pandas or polars frame, or an Arrow table, batch or reader."""
+    return hasattr(data, "__arrow_c_stream__") and (hasattr(data, "columns") or hasattr(data, "schema"))
+
+
+def _of_frame(frame: Any, request: Request) -> tuple[Selection, Any]:
+    names = list(map(str, frame.columns))
+    declared = [name for name, kind in zip(names, frame.dtypes, strict=True) if kind.name == "category"]
+    header = Header(names, "the table", categorical=declared)
+    selection = Selection.of(header, request)
+    series = [column for _, column in frame.items()]
+    columns = [_column(series[at]) for at in selection.locate(header)]
+    return selection, pa.Table.from_arrays(columns, selection.names)
+
+
+def _of_arrow(data: Any, request: Request) -> tuple[Selection, Any]:
+    is_batches = isinstance(data, list | tuple) and data and isinstance(data[0], pa.RecordBatch | pa.Table)
+    table = (
+        pa.concat_tables(map(pa.table, data), promote_options="permissive") if is_batches else pa.table(data)
+    )
+    header = Header.of_schema(table.schema, "the table")
+    selection = Selection.of(header, request)
+    columns = [takeable(table.column(at)) for at in selection.locate(header)]
+    return selection, pa.Table.from_arrays(columns, selection.names)
 
 
 def _as_mapping(row: Any) -> Mapping[Any, Any]:
@@ -90,6 +110,10 @@ def _header(keys: Any, origin: str) -> Header:
 
 
 def _column(values: Any) -> Any:
+    if getattr(
+        getattr(values, "dtype", None), "name", ""
+    ) == "category" and values.cat.categories.dtype.name.startswith(("interval", "period")):
+        values = values.cat.rename_categories(str)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # values of several types
@@ -99,4 +123,6 @@ def _column(values: Any) -> Any:
 def _spelling(value: Any) -> str | None:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    return None if value is None else str(original(value))
+    # pandas' own gaps are known by their types' names, so that it need not be imported.
+    is_gap = value is None or type(value).__name__ in ("NAType", "NaTType")
+    return None if is_gap else str(original(value))

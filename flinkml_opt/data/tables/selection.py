@@ -2,27 +2,25 @@
 
 import difflib
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
+from flinkml_opt.data.conditions import Condition, parse_conditions
+from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Request
+from flinkml_opt.data.tables.cell_parsing import Notation
 from flinkml_opt.data.tables.chunk import Outline
 from flinkml_opt.data.tables.columns import CategoryColumn, HashedColumn
 from flinkml_opt.data.tables.encoding import TableEncoding
+from flinkml_opt.data.tables.names import NameIndex, matched_names
+from flinkml_opt.data.tables.names import name_key as name_key
 from flinkml_opt.errors import InputError, UsageError
 
 _NAMES_SHOWN = 20
-
-
-def name_key(name: str) -> str:
-    """What is left of a column's name without its letter case and its spacing."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 class Header:
@@ -42,9 +40,7 @@ class Header:
         self.origin = origin
         self.partitions = [name.strip() for name in partitions]
         self.categorical = [name.strip() for name in categorical]
-        self._exact = defaultdict(list)
-        for position, name in enumerate(self.names):
-            self._exact[name].append(position)
+        self._index = NameIndex(self.names)
 
     @classmethod
     def of_schema(cls, schema: Any, origin: str, *, partitions: Sequence[str] = ()) -> "Header":
@@ -60,7 +56,7 @@ class Header:
         return cls(names, origin, partitions=partitions, categorical=declared)
 
     def find(self, name: str) -> int | None:
-        found = self._exact.get(name) or self._alike.get(name_key(name), [])
+        found = self._index.find(name)
         if len(found) > 1:
             places = " and ".join(map(str, found))
             raise InputError(f"{self.origin}: the columns {places}, counted from 0, are all named {name!r}")
@@ -69,7 +65,8 @@ class Header:
     def position(self, name: str, purpose: str, *, or_number: bool = False) -> int:
         found = self.find(name)
         if found is None and or_number and re.fullmatch(r"-?[0-9]+", name):
-            found = int(name) % len(self.names) if -len(self.names) <= int(name) < len(self.names) else None
+            stored = [at for at, known in enumerate(self.names) if known not in self.partitions]
+            found = stored[int(name)] if -len(stored) <= int(name) < len(stored) else None
         if found is None:
             shown = ", ".join(map(repr, self.names[:_NAMES_SHOWN])) + ", ..." * (
                 len(self.names) > _NAMES_SHOWN
@@ -84,13 +81,6 @@ class Header:
         """The column that an option means, by its name or else its position."""
         return self.names[self.position(str(given), f"which {flag} names", or_number=True)]
 
-    @cached_property
-    def _alike(self) -> dict[str, list[int]]:
-        alike = defaultdict(list)
-        for position, name in enumerate(self.names):
-            alike[name_key(name)].append(position)
-        return alike
-
 
 @dataclass(frozen=True)
 class Selection:
@@ -100,6 +90,10 @@ class Selection:
     outline: Outline
     weight: str | None
     keep: list[str]
+    # The conditions for a row to be read, and to be a validation row, under the header's names.
+    where: list[Condition] = field(default_factory=list)
+    validation_where: list[Condition] = field(default_factory=list)
+    fold_by: str | None = None
 
     @classmethod
     def of(cls, header: Header, request: Request, notes: Sequence[str] = ()) -> "Selection":
@@ -111,24 +105,23 @@ class Selection:
         if weight is not None and weight == label:
             raise UsageError(f"the column {label!r} cannot be both the label and the weight")
         keep = list(dict.fromkeys(header.named(name, "--keep") for name in request.keep))
-        unusable = {}
+        where, validation_where, fold_by = _conditions(header, options.where, "--where"), [], None
         if model is not None:
             features = [column.name for column in model.columns]
             categorical = [c.name for c in model.columns if isinstance(c, CategoryColumn | HashedColumn)]
+            outline = Outline(header.names, features, label, categorical, {}, [])
         else:
-            features = list(dict.fromkeys(header.named(name, "--features") for name in options.features))
-            if label in features:
-                raise UsageError(f"the label {label!r} cannot be one of the features too")
-            if not features:
-                ignored = {label, weight, *(header.named(name, "--ignore") for name in options.ignore)}
-                unusable = {name: "it has no name" for name in header.unnamed if name not in ignored}
-                features = [name for name in header.names if name not in ignored and name not in unusable]
-            categorical = [header.named(name, "--categorical") for name in options.categorical]
-            categorical += header.categorical
-        outline = Outline(
-            header.names, features, label, categorical, unusable, list(notes), header.partitions, weight
+            outline = _training_outline(header, options, label, weight)
+            validation_where = _conditions(header, options.validation_where, "--validation_where")
+            fold_by = None if options.fold_by is None else header.named(options.fold_by, "--fold_by")
+        orders = {
+            header.named(name, "--date_order"): order for name, order in options.date_orders.items() if name
+        }
+        orders |= {name: orders[given] for name, given in matched_names(outline.features, orders).items()}
+        outline = replace(
+            outline, notes=list(notes), partitions=header.partitions, weight=weight, date_orders=orders
         )
-        return cls(request, outline, weight, keep)
+        return cls(request, outline, weight, keep, where, validation_where, fold_by)
 
     @classmethod
     def empty(cls, request: Request) -> "Selection":
@@ -142,12 +135,27 @@ class Selection:
     @cached_property
     def names(self) -> list[str]:
         """Every column to read, once."""
-        wanted = [*self.outline.features, self.outline.label, self.weight, *self.keep]
+        wanted = [*self.outline.features, self.outline.label, self.weight, *self.keep, self.fold_by]
+        wanted += [condition.column for condition in (*self.where, *self.validation_where)]
         return [name for name in dict.fromkeys(wanted) if name is not None]
 
-    @property
-    def missing(self) -> tuple[str, ...]:
-        return (*self.request.options.missing, *(self.model.missing if self.model else ()))
+    def notation(self, decimal: str | None, typed: bool) -> Notation:
+        options, model = self.request.options, self.model
+        if model is None:
+            return Notation(decimal, tuple(options.missing), tuple(options.not_missing), typed)
+        missing, not_missing = (*options.missing, *model.missing), (*options.not_missing, *model.not_missing)
+        return Notation(decimal, missing, not_missing, typed and model.typed, model.rules)
+
+    def date_order(self, name: str) -> str | None:
+        """As far as it is known before the column has been read."""
+        learnt = self._learnt_orders.get(name_key(name))
+        return self.outline.date_orders.get(name) or learnt or self.request.options.date_orders.get("")
+
+    @cached_property
+    def _learnt_orders(self) -> dict[str, str]:
+        return {
+            name_key(c.name): c.date_order for c in (self.model.numbers if self.model else ()) if c.date_order
+        }
 
     def locate(self, header: Header) -> list[int]:
         """The position of each of `names` in one file."""
@@ -160,7 +168,36 @@ class Selection:
                     f"{header.origin} has the column {extra[0]!r}, which the first file lacks. "
                     "Choose the columns with --features"
                 )
+        if len(set(positions[: len(self.outline.features)])) < len(self.outline.features):
+            found = zip(self.outline.features, positions, strict=False)
+            lacking = next(n for n, at in found if header.names[at] != n and positions.count(at) > 1)
+            raise InputError(f"{header.origin} has no column {lacking!r}, {purpose}")
         return positions
+
+
+def _training_outline(header: Header, options: DataOptions, label: str | None, weight: str | None) -> Outline:
+    features, ignored, categorical, numeric = (
+        list(dict.fromkeys(header.named(name, f"--{option}") for name in getattr(options, option)))
+        for option in ("features", "ignore", "categorical", "numeric")
+    )
+    if label in features:
+        raise UsageError(f"the label {label!r} cannot be one of the features too")
+    for name in set(categorical).intersection(numeric):
+        raise UsageError(f"both --categorical and --numeric name the column {name!r}")
+    unusable = {}
+    if not features:
+        unwanted = {label, weight, *ignored}
+        unnamed = set(header.unnamed).difference(unwanted, categorical, numeric)
+        unusable = {name: "it has no name" for name in header.unnamed if name in unnamed}
+        features = [name for name in header.names if name not in unwanted and name not in unusable]
+    decided = {label, *categorical, *numeric}
+    typed = [name for name in header.categorical if name not in decided]
+    outline = Outline(header.names, features, label, categorical + typed, unusable, [])
+    return replace(outline, numeric=numeric, typed_categories=typed, is_listed=bool(options.features))
+
+
+def _conditions(header: Header, texts: Sequence[str], flag: str) -> list[Condition]:
+    return [replace(c, column=header.named(c.column, flag)) for c in parse_conditions(texts, flag)]
 
 
 def _label(header: Header, request: Request, model: TableEncoding | None) -> str:
