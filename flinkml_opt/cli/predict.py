@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a .csv or .parquet file, which appears only when whole",
     )
-    add("--keep", action="append", default=[], metavar="A,B", help="input columns to copy, such as an id")
+    add("--keep", action="append", metavar="A,B", help="input columns to copy, such as an id")
     add("--prefix", default="", metavar="TEXT", help="put this before the names of the new columns")
     add("--shards", action="store_true", help="make --output a folder of several files")
     add("--verbatim", action="store_true", help="do not escape CSV cells that a spreadsheet would run")
@@ -28,11 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = flags.pipeline_options(args)
+    from flinkml_opt import storage
     from flinkml_opt.model.model import Model
     from flinkml_opt.run.scoring.output import Output
     from flinkml_opt.run.scoring.predict import predict_files
 
     output = Output(args.output, args.shards, args.verbatim)
+    storage.refuse_to_replace(output.path, [args.model])
     with console.showing_progress():
         summary = predict_files(
             Model.load(args.model),
@@ -40,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
             output,
             data_flags.data_options(args),
             options,
-            keep=[name for names in args.keep for name in names.split(",") if name],
+            keep=column_list(args.keep),
             prefix=args.prefix,
             work_dir=args.work_dir,
         )
@@ -51,6 +53,11 @@ def run(args: argparse.Namespace) -> int:
     elif not args.quiet:
         console.print_text(f"Rows: {summary['rows']:,}. The predictions are in {args.output}.")
     return 0
+
+
+def column_list(given: list[str] | None) -> list[str]:
+    """The names in a flag that takes A,B and may repeat."""
+    return [name for names in given or () for name in names.split(",") if name]
 
 
 def log_warnings(summary: dict[str, Any]) -> None:

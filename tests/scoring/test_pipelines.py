@@ -4,20 +4,25 @@ from typing import NamedTuple
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
 import pytest
+from apache_beam.metrics.metric import MetricsFilter
 from apache_beam.ml.inference.base import KeyedModelHandler, ModelMetadata, RunInference
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms.window import FixedWindows, SlidingWindows, TimestampedValue
+from apache_beam.typehints import typehints
+from pyarrow import parquet
+from scipy import special
 
 from flinkml_opt.dataflow.inference import LinearModelHandler
 from flinkml_opt.dataflow.predict import Predict
 from flinkml_opt.model.model import Model
 from flinkml_opt.model.predictions import BATCH_ROWS
 from flinkml_opt.objective.losses import LogisticLoss, SquaredLoss
-from tests.scoring.models import customers, table_model, vector_model
+from tests.scoring.models import customers, score_by_hand, table_model, vector_model
 
 
 def batch_pipeline():
@@ -148,11 +153,51 @@ def test_every_kind_of_row_and_of_model_gives_the_same_columns(tmp_path):
         results = [
             dicts | "by path" >> Predict(tmp_path / "model.json"),
             beam_rows | "by model" >> Predict(model) | "a" >> beam.Map(lambda row: row.as_dict()),
-            tuples | "by side input" >> Predict(models) | "b" >> beam.Map(lambda row: row.as_dict()),
+            tuples
+            | "by side input" >> Predict(models)
+            | beam.Reshuffle()
+            | "b" >> beam.Map(lambda row: row.as_dict()),
             dicts | RunInference(LinearModelHandler(model)) | beam.Map(lambda r: r.example | r.inference),
         ]
         for number, result in enumerate(results):
             assert_that(result | f"round {number}" >> beam.Map(rounded), equal_to(expected), str(number))
+
+
+def test_arrow_batches_come_out_as_batches_and_their_rows_are_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr("flinkml_opt.model.model.SCORES_AT_ONCE", 7)
+    model, rows = table_model(LogisticLoss()), customers(30, seed=1)
+    means = {column.name: column.mean for column in model.encoding.numbers}
+    scores = [score_by_hand(model, row, means) for row in rows]
+    added = [
+        {
+            "prediction": "yes" if s > 0 else "no",
+            "score": s,
+            "probability_no": special.expit(-s),
+            "probability_yes": special.expit(s),
+        }
+        for s in scores
+    ]
+    expected = [rounded(row | columns) for row, columns in zip(rows, added, strict=True)]
+    parquet.write_table(pa.Table.from_pylist(rows), tmp_path / "rows.parquet", row_group_size=20)
+    pipeline = batch_pipeline()
+    tables = pipeline | beam.io.ReadFromParquetBatched(str(tmp_path / "rows.parquet"))
+    batches = tables | beam.FlatMap(lambda table: table.to_batches()).with_output_types(pa.RecordBatch)
+    for kind, given in ((pa.Table, tables), (pa.RecordBatch, batches)):
+        found = given | f"predict {kind}" >> Predict(model)
+        found |= f"rows {kind}" >> beam.FlatMap(
+            lambda batch, kind: map(rounded, kind.to_pylist(batch)) if type(batch) is kind else [], kind
+        )
+        assert_that(found, equal_to(expected), str(kind))
+    counters = pipeline.run().metrics().query(MetricsFilter().with_name("rows_predicted"))["counters"]
+    assert [counter.committed for counter in counters] == [30, 30]
+
+
+def test_the_result_is_typed_as_its_input_is():
+    model, pipeline = table_model(LogisticLoss()), batch_pipeline()
+    kinds = {pa.Table: pa.Table, Customer: beam.Row, dict[str, int]: typehints.Dict[str, typehints.Any]}
+    for given, expected in kinds.items():
+        rows = pipeline | f"create {given}" >> beam.Create([]).with_output_types(given)
+        assert (rows | f"predict {given}" >> Predict(model)).element_type == expected
 
 
 def test_predict_never_overwrites_a_column():

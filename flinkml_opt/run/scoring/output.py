@@ -5,21 +5,23 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 import pyarrow as pa
-from apache_beam.io.filesystems import FileSystems
 
 from flinkml_opt import storage
-from flinkml_opt.errors import InputError, StorageError, UsageError
+from flinkml_opt.errors import FlinkMLError, InputError, StorageError, UsageError
 from flinkml_opt.model.export.spreadsheet import write_csv
 
 _FORMAT_OF_EXTENSION = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
-_SUCCESS = "_SUCCESS"
+# Both list shards, which is how we know our own: other programs name their files as we do.
+# The second exists while shards move into a folder that cannot be replaced in one step.
+_SUCCESS, _MOVING = "_SUCCESS", "_MOVING"
+_SHARD = re.compile(r"part-\d{5,}\.(csv|parquet)")
 # A killed upload may leave a temporary file, and an object store may list the folder itself.
-_OUR_FILE = re.compile(rf"part-\d+\.(csv|parquet)|{_SUCCESS}|\.flinkml-opt-\w+\.tmp|")
+_LEFTOVER = re.compile(r"\.flinkml-opt-\w+\.tmp|")
 _COPY_BYTES = 4 << 20
 
 
@@ -31,11 +33,16 @@ class Output:
     shards: bool = False
     # Write CSV cells as they are, even those that a spreadsheet would take for formulas.
     verbatim: bool = False
+    # A hidden folder beside the output, from which shards take their places by a rename.
+    staging: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "path", storage.absolute(self.path).rstrip("/" * self.shards))
-        if os.path.splitext(self.path)[1].lower() not in _FORMAT_OF_EXTENSION:
-            raise UsageError(f"--output is {self.path}, and must end in .csv or .parquet")
+        path = storage.absolute(self.path).rstrip("/" * self.shards)
+        parent = (path if storage.is_url(path) else os.path.realpath(path)).rpartition("/")[0]
+        object.__setattr__(self, "path", path)
+        object.__setattr__(self, "staging", storage.join(parent, f".flinkml-opt-{secrets.token_hex(8)}.tmp"))
+        if os.path.splitext(path)[1].lower() not in _FORMAT_OF_EXTENSION:
+            raise UsageError(f"--output is {path}, and must end in .csv or .parquet")
         if self.verbatim and self.format != "csv":
             raise UsageError("--verbatim has no effect: Parquet values are always written as they are")
 
@@ -43,26 +50,39 @@ class Output:
     def format(self) -> str:
         return _FORMAT_OF_EXTENSION[os.path.splitext(self.path)[1].lower()]
 
-    def check(self) -> None:
-        """Fail now if publishing would."""
-        if self.shards:
-            self._old_shards()
-        storage.check_writable(self._sibling() if self.shards else self.path)
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Surrounds the job and `publish`. It fails at once if publishing would."""
+        if not self.shards:
+            storage.check_writable(self.path)
+            yield
+            return
+        self._old_files()
+        try:
+            storage.check_writable(storage.join(self.staging, _SUCCESS))  # which makes the folder
+            yield
+        finally:
+            with contextlib.suppress(FlinkMLError):  # it must not hide how the run ended
+                storage.remove(self.staging)
 
-    def write_part(self, table: Any, stream: IO[bytes]) -> int:
-        """Returns the number of cells that were escaped."""
-        if self.format == "csv":
-            return write_csv(table, stream, header=self.shards, verbatim=self.verbatim)
-        if self.shards:
-            with _parquet_writer(stream, table.schema) as writer:
+    def write_part(self, table: Any, name: str, work_folder: str) -> tuple[str, int]:
+        """On a worker. Returns the part's path, and the number of cells that were escaped.
+
+        A bundle that runs again writes the same parts under the same names, each in one step.
+        """
+        # A worker on another machine cannot write to the driver's disk.
+        staged = self.shards and (storage.is_url(self.staging) or os.access(self.staging, os.W_OK))
+        path = storage.join(self.staging if staged else work_folder, f"part-{name}")
+        with storage.atomic_write(path, private=not staged, durable=staged) as stream:
+            if self.format == "csv":
+                return path, write_csv(table, stream, header=self.shards, verbatim=self.verbatim)
+            # Parquet files cannot be joined without decoding them, so they are encoded only once joined.
+            with (_parquet_writer if self.shards else pa.ipc.new_stream)(stream, table.schema) as writer:
                 writer.write_table(table)
-        else:  # Parquet files cannot be joined without decoding them, so they are encoded only once joined
-            with pa.ipc.new_stream(stream, table.schema) as writer:
-                writer.write_table(table)
-        return 0
+        return path, 0
 
     def publish(self, parts: Sequence[str], columns: list[str]) -> int:
-        """Make the output of the parts, one at a time. Returns the number of names that were escaped."""
+        """Make the output of the parts, in this order. Returns the number of names that were escaped."""
         if self.shards:
             self._publish_shards(parts)
             return 0
@@ -76,55 +96,73 @@ class Output:
             return escaped
 
     def _publish_shards(self, parts: Sequence[str]) -> None:
-        digits, new = max(5, len(str(len(parts)))), self._sibling()
+        digits, staged = max(5, len(str(len(parts)))), [self._staged(part) for part in parts]
         names = [f"part-{number:0{digits}}.{self.format}" for number in range(len(parts))]
+        old = self._old_files()
+        if storage.is_url(self.path):
+            self._move_in(staged, names, old)
+            return
+        new = storage.join(self.staging, "new")
+        storage.move(staged, [storage.join(new, name) for name in names])
+        _write_names(storage.join(new, _SUCCESS), names)
         try:
-            for name, part in zip(names, parts, strict=True):
-                with storage.atomic_write(storage.join(new, name)) as stream:
-                    _concatenate([part], stream)
-            with storage.atomic_write(storage.join(new, _SUCCESS)) as stream:
-                stream.write("".join(f"{name}\n" for name in names).encode())
-            old_files = self._old_shards()
-            if storage.is_url(self.path):
-                self._move_files(new, names, old_files)
-            else:
-                self._swap_folder(new)
+            _swap_folder(new, os.path.realpath(self.path), f"{self.staging}.old")
         except OSError as error:
             raise StorageError(f"cannot write {self.path}: {error}") from error
-        finally:
-            storage.remove(new)
 
-    def _swap_folder(self, new: str) -> None:
-        target, old = os.path.realpath(self.path), self._sibling()
-        try:
-            with contextlib.suppress(FileNotFoundError):
-                os.rename(target, old)
-            os.rename(new, target)
-        finally:
-            if os.path.exists(old) and not os.path.exists(target):
-                os.rename(old, target)
-            storage.remove(old)
+    def _staged(self, part: str) -> str:
+        path = storage.join(self.staging, part.rpartition("/")[2])
+        if path != part:
+            with storage.atomic_write(path) as stream:
+                _concatenate([part], stream)
+        return path
 
-    def _move_files(self, new: str, names: list[str], old_files: list[str]) -> None:
+    def _move_in(self, parts: list[str], names: list[str], old: list[str]) -> None:
         """An object store cannot rename a folder, so there _SUCCESS alone says that the shards are whole."""
-        storage.remove(storage.join(self.path, _SUCCESS), *old_files)
-        for group in (names, [_SUCCESS]):
-            FileSystems.rename(
-                *([storage.join(folder, name) for name in group] for folder in (new, self.path))
-            )
+        success, moving = (storage.join(self.path, name) for name in (_SUCCESS, _MOVING))
+        _write_names(moving, sorted({*names, *filter(_SHARD.fullmatch, old)}))
+        storage.remove(success)
+        storage.move(parts, [storage.join(self.path, name) for name in names])
+        stale = set(old) - {*names, _SUCCESS, _MOVING, ""}
+        storage.remove(*(storage.join(self.path, name) for name in stale))
+        _write_names(success, names)
+        storage.remove(moving)
 
-    def _old_shards(self) -> list[str]:
+    def _old_files(self) -> list[str]:
+        """The names in the output's folder. Raises UsageError unless we wrote them all."""
         if os.path.isfile(self.path):
             raise UsageError(f"cannot write shards into {self.path}: it is a file")
-        paths = [file.path for file in storage.list_files(self.path)]
-        for path in paths:
-            if not _OUR_FILE.fullmatch(path.removeprefix(f"{self.path}/")):
-                raise UsageError(f"cannot replace {self.path}: it holds {path}, which predict did not write")
-        return paths
+        names = {file.path.removeprefix(f"{self.path}/") for file in storage.list_files(self.path)}
+        if os.path.isdir(self.path):  # a listing of files leaves out empty folders, and links to folders
+            names.update(os.listdir(self.path))
+        ours: set[str] = set()
+        for listing in names & {_SUCCESS, _MOVING}:
+            listed = storage.read_bytes(storage.join(self.path, listing)).decode(errors="replace").split()
+            if listed and all(map(_SHARD.fullmatch, listed)):
+                ours.update(listed, [listing])
+        if foreign := [name for name in names - ours if not _LEFTOVER.fullmatch(name)]:
+            raise UsageError(
+                f"cannot replace {self.path}: it holds {max(foreign)}, which is not among the shards that "
+                f"predict lists in {_SUCCESS}. Choose another --output, or empty the folder"
+            )
+        return sorted(names)
 
-    def _sibling(self) -> str:
-        path = self.path if storage.is_url(self.path) else os.path.realpath(self.path)
-        return storage.join(path.rpartition("/")[0], f".flinkml-opt-{secrets.token_hex(8)}.tmp")
+
+def _write_names(path: str, names: Sequence[str]) -> None:
+    with storage.atomic_write(path) as stream:
+        stream.write("".join(f"{name}\n" for name in names).encode())
+
+
+def _swap_folder(new: str, target: str, old: str) -> None:
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(target, new)
+            os.rename(target, old)
+        os.rename(new, target)
+    finally:
+        if os.path.exists(old) and not os.path.exists(target):
+            os.rename(old, target)
+        storage.remove(old)
 
 
 def _concatenate(parts: Sequence[str], stream: IO[bytes]) -> None:
@@ -143,7 +181,7 @@ def _join_as_parquet(parts: Sequence[str], stream: IO[bytes]) -> None:
         with _parquet_writer(stream, schema) as writer:
             for part in parts:
                 table = pa.ipc.open_stream(storage.read_bytes(part)).read_all()
-                writer.write_table(table.cast(schema))
+                writer.write_table(table if table.schema == schema else table.cast(schema))
     except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
         raise InputError(
             f"a column in --keep has types that one Parquet file cannot hold: {error}"
