@@ -6,9 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from flinkml_opt.cli import console, data_flags, flags
-from flinkml_opt.cli.predict import log_warnings
-from flinkml_opt.model.metrics.gate import DEFAULT_MARGIN, METRICS, Gate
-from flinkml_opt.model.metrics.wording import METRIC_TITLES, MOST_CLASSES_IN_A_MATRIX, describe_verdict, shown
+from flinkml_opt.cli.predict import column_list, log_warnings
+from flinkml_opt.model.metrics.wording import (
+    DEFAULT_MARGIN,
+    GATE_METRICS,
+    METRIC_TITLES,
+    MOST_CLASSES_IN_A_MATRIX,
+    describe_verdict,
+    shown,
+)
 
 WORSE_THAN_BASELINE = 4
 _CLASS_TITLES = {
@@ -27,12 +33,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data_flags.add_label_flags(data_flags.add_input_flags(parser))
     add = parser.add_argument_group("the gate").add_argument
     add("--baseline", metavar="PATH", help="the model to beat, which is scored on the same rows")
-    add("--metric", choices=METRICS, help="default: the nearest to what both models were fitted for")
+    add("--metric", choices=GATE_METRICS, help="default: the nearest to what both models were fitted for")
     add(
         "--margin",
         type=float,
         metavar="SHARE",
         help=f"how much worse it may be, as a share of the baseline's value (default: {DEFAULT_MARGIN})",
+    )
+    add(
+        "--allow_drift",
+        action="append",
+        metavar="A,B",
+        help="columns that may be empty or all new in the input",
     )
     flags.add_result_flags(parser).add_argument(
         "--report", metavar="PAGE.html", help="also write a page of charts"
@@ -42,10 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.baseline is None:
-        flags.refuse(args, "metric", "without --baseline")
-        flags.refuse(args, "margin", "without --baseline")
+        for name in ("metric", "margin", "allow_drift"):
+            flags.refuse(args, name, "without --baseline")
     options = flags.pipeline_options(args)
     from flinkml_opt import storage
+    from flinkml_opt.model.metrics.gate import Gate
     from flinkml_opt.model.model import Model
     from flinkml_opt.run.scoring.evaluate import evaluate_files
 
@@ -54,9 +67,13 @@ def run(args: argparse.Namespace) -> int:
     model, extras = Model.load(args.model), flags.given(args, "report", "work_dir")
     if args.baseline is not None:
         extras["baseline"] = Model.load(args.baseline)
-        extras["gate"] = Gate.between(model, extras["baseline"], args.metric, args.margin)
+        extras["gate"] = Gate.between(
+            model, extras["baseline"], args.metric, args.margin, column_list(args.allow_drift)
+        )
     with console.showing_progress():
         summary = evaluate_files(model, args.input, data_flags.data_options(args), options, **extras)
+    if summary["weight_column"] and args.weight is None:
+        _log.info("The rows are weighted by %r, as in training.", summary["weight_column"])
     log_warnings(summary)
     if args.json:
         console.print_json(summary)

@@ -2,22 +2,26 @@
 
 import csv
 import json
+import os
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pyarrow import parquet
+from pyarrow import dataset, parquet
 from scipy import special
 from sklearn import datasets
 from sklearn import metrics as reference
 
+from flinkml_opt import storage
 from flinkml_opt.cli.main import run
 from flinkml_opt.data.formats import splits
 from flinkml_opt.model.model import Model
 from flinkml_opt.objective.losses import LogisticLoss
 from flinkml_opt.objective.named_losses import PoissonLoss
+from flinkml_opt.run.scoring import output
 from tests.flink.support import require_java
 from tests.scoring.models import customers, score_by_hand, table_model, vector_model
 from tests.support import run_json
@@ -119,6 +123,88 @@ def test_new_shards_replace_all_old_ones_and_nothing_else(command, tmp_path):
     assert (tmp_path / "out.csv/notes.txt").read_text() == "mine"
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "names", [["part-0.parquet"], ["part-00000.parquet"], ["part-00000.parquet", "_SUCCESS"], ["_SUCCESS"]]
+)
+def test_shards_replace_no_other_program_s_data_set(command, tmp_path, names):
+    (tmp_path / "out.parquet").mkdir()
+    for name in names:
+        (tmp_path / "out.parquet" / name).write_text("" if name == "_SUCCESS" else "theirs")
+    before = contents(tmp_path)
+    assert names[0] in command("predict", *GIVEN, "--output", "out.parquet", "--shards", status=2)[1]
+    assert contents(tmp_path) == before
+
+
+def test_shards_are_renamed_into_place_and_a_failed_run_leaves_the_old_ones(
+    command, model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(output, "_concatenate", lambda *_: pytest.fail("a shard went through the driver"))
+    flags = "predict", *GIVEN, "--keep", "id", "--output", "out.csv", "--shards"
+    write = output.Output.write_part  # as a runner does that repeats its bundles
+    monkeypatch.setattr(output.Output, "write_part", lambda *given: write(*given) and write(*given))
+    command(*flags)
+    names = (tmp_path / "out.csv/_SUCCESS").read_text().split()
+    assert_predictions(pd.concat(pd.read_csv(f"out.csv/{name}") for name in names), model)
+    write_rows("rows.csv", [*ROWS[:500], ROWS[500] | {"spend": "lots"}])
+    before = contents(tmp_path)
+    command(*flags, status=2)
+    assert contents(tmp_path) == before and len(os.listdir()) == 3
+
+
+def test_shards_reach_a_folder_that_the_workers_cannot_see(command, model, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: not str(path).endswith(".tmp"))
+    command("predict", *GIVEN, "--keep", "id", "--output", "out.parquet", "--shards")
+    assert_predictions(pd.read_parquet("out.parquet"), model)
+
+
+def test_a_move_into_a_store_that_was_cut_short_is_mended_by_the_next(tmp_path, monkeypatch):
+    def publish(count):
+        shards = output.Output("out.csv", shards=True)
+        with shards.writing():
+            parts = [shards.write_part(pa.table({"n": [n]}), str(n), "unused")[0] for n in range(count)]
+            shards._move_in(parts, [f"part-{n:05}.csv" for n in range(count)], shards._old_files())
+
+    publish(2)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(storage, "move", lambda old, new: os.rename(old[-1], new[-1]) or 1 / 0)
+        publish(3)
+    assert not (tmp_path / "out.csv/_SUCCESS").exists()
+    publish(1)
+    assert sorted(os.listdir("out.csv")) == ["_SUCCESS", "part-00000.csv"]
+
+
+@pytest.mark.parametrize("shards", [[], ["--shards"]])
+def test_rows_keep_their_order_and_columns_across_slices(command, model, monkeypatch, shards):
+    monkeypatch.setattr("flinkml_opt.model.model.SCORES_AT_ONCE", 7)
+    command("predict", *GIVEN, "--keep", "id", "--output", "out.parquet", *shards)
+    assert_predictions(dataset.dataset("out.parquet").to_table().to_pandas(), model)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["{name}", "./sub/../{name}", "link.csv", "here/{name}", "file://{folder}/{name}"]
+)
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("predict --model model.csv --input rows.csv --output", "model.csv"),
+        ("predict --model model.csv --input rows.csv --output", "rows.csv"),
+        ("evaluate --model model.json --baseline model.csv --input rows.csv --report", "model.csv"),
+        ("evaluate --model model.json --input rows.csv --report", "rows.csv"),
+        ("export --model model.csv --output", "model.csv"),
+    ],
+)
+def test_no_output_replaces_what_the_run_reads(command, model, tmp_path, words, name, spelling):
+    model.save("model.csv")
+    os.mkdir("sub"), os.symlink(name, "link.csv"), os.symlink(".", "here")
+    before = (tmp_path / name).read_bytes()
+    errors = command(*words.split(), spelling.format(name=name, folder=tmp_path), status=2)[1]
+    assert "which this run reads" in errors and (tmp_path / name).read_bytes() == before
+
+
 def test_a_bad_row_leaves_the_old_output_unless_it_is_allowed(command, tmp_path):
     write_rows("rows.csv", [*ROWS[:500], ROWS[500] | {"spend": "lots"}, *ROWS[501:]])
     (tmp_path / "out.csv").write_text("old")
@@ -198,6 +284,24 @@ def test_evaluate_weights_rows_and_counts_those_without_a_label(command, model, 
     assert summary["rows_without_label"] == 1 and 'alt="ROC"' in (tmp_path / "page.html").read_text()
 
 
+def test_evaluate_weights_rows_as_training_did_and_both_models_alike(command, model):
+    replace(model, encoding=replace(model.encoding, weight_column="w")).save("weighted.json")
+    flags, weights = ("evaluate", "--model", "weighted.json", "--input", "rows.csv"), np.arange(600) % 4
+    summary, errors = command(*flags, "--quiet")
+    assert_metrics(summary, model)
+    assert summary["weight_column"] is None and "'w'" in errors and "unweighted" in errors
+
+    write_rows("rows.csv", [row | {"W": weight} for row, weight in zip(ROWS, weights, strict=True)])
+    summary, errors = command(*flags, "--baseline", "model.json", "--margin", 0)
+    assert summary["weight_column"] == "w" and "weighted by 'w'" in errors and "warning" not in errors
+    assert_metrics(summary, model, weights)
+    assert_metrics(summary["baseline"], model, weights)
+    assert_metrics(command(*flags, "--weight", "")[0], model)
+    summary, errors = command("evaluate", *GIVEN, "--baseline", "weighted.json")
+    assert_metrics(summary["baseline"], model)
+    assert "Only the baseline" in errors
+
+
 def test_evaluate_prints_tables_for_a_person(capsys, model):
     assert run(["evaluate", *GIVEN]) == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
@@ -225,6 +329,48 @@ def test_the_gate_exits_4_for_a_worse_model_only(command):
     write_rows("rows.csv", [ROWS[0] | {"spend": "lots"}, *ROWS])
     errors = command("evaluate", *GIVEN, "--baseline", "calm.json", "--max_bad_rows", 5, status=2)[1]
     assert "line 2" in errors and "same rows" in errors
+
+
+def gate(command, changed, *flags, status):
+    """The baseline alone uses `spend` and `city`. The margin lets any model pass."""
+    write_rows("rows.csv", [row | changed(number, row) for number, row in enumerate(ROWS)])
+    table_model(LogisticLoss(), ignore="id,spend,city").save("new.json")
+    models = "--model", "new.json", "--baseline", "model.json"
+    return command("evaluate", *models, "--input", "rows.csv", "--margin", 100, *flags, status=status)[1]
+
+
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [
+        (lambda n, row: {"spend": None}, "--baseline to compare the models on: 'spend' is missing in 100.0%"),
+        (
+            lambda n, row: {"age": None} if n % 20 else {},
+            "--model to compare the models on: 'age' is missing",
+        ),
+        (lambda n, row: {"city": row["city"] and f"{row['city']} City"}, "100.0% of the values of 'city'"),
+        (lambda n, row: {"label": None} if n % 50 else {}, "588 of its 600 rows have no label"),
+        (lambda n, row: {"label": "no"}, "the same label"),
+    ],
+)
+def test_the_gate_never_passes_on_a_holdout_that_is_broken_for_either_model(command, changed, cause):
+    assert cause in gate(command, changed, status=2)
+
+
+def test_ordinary_drift_and_allowed_drift_do_not_stop_the_gate(command):
+    changes = [{"spend": None}, {"city": "Lima"}, {"label": None}, {"age": None}]
+    errors = gate(command, lambda n, row: changes[n % 4], status=0)
+    assert "For the baseline: " in errors and "'spend' is missing" in errors
+    gate(command, lambda n, row: {"spend": None}, "--allow_drift", "spend", status=0)
+    assert "neither model uses" in gate(command, lambda n, row: {}, "--allow_drift", "spent", status=2)
+
+
+@pytest.mark.parametrize(("line", "status"), [("{n} 1:{n} 9:1", 0), ("{n} 9:{n}", 2), ("3 1:{n}", 2)])
+def test_the_gate_needs_vectors_with_known_features_and_labels_that_vary(command, tmp_path, line, status):
+    vector_model(PoissonLoss()).save("model.json")
+    (tmp_path / "rows.svm").write_text("".join(line.format(n=n) + "\n" for n in range(1, 9)))
+    command(
+        "evaluate", "--model", "model.json", "--baseline", "model.json", "--input", "rows.svm", status=status
+    )
 
 
 def test_export_escapes_names_and_says_so(command, tmp_path):

@@ -1,8 +1,10 @@
 import io
+import tracemalloc
 from functools import reduce
 
 import numpy as np
 import pytest
+from scipy import sparse, special
 from sklearn import metrics as reference
 
 from flinkml_opt.errors import InputError, UsageError
@@ -86,6 +88,26 @@ def test_a_regression_has_the_metrics_of_scikit_learn(loss, power, weighted):
     assert evaluate(model, X, y, weights) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_many_classes_are_evaluated_without_holding_all_their_scores(monkeypatch, layout):
+    random, model = np.random.default_rng(7), vector_model(LogisticLoss(), tuple(range(60)))
+    X, actual = random.normal(size=(20_000, 4)), random.integers(60, size=20_000)
+    probabilities = special.softmax(X @ model.weights.T + model.intercept, axis=1)
+    for module in ("model", "metrics.classification"):
+        monkeypatch.setattr(f"flinkml_opt.model.{module}.SCORES_AT_ONCE", 50_000)
+    monkeypatch.setattr("flinkml_opt.model.metrics.ranking._TOTAL_RESOLUTION", 1)
+    tracemalloc.start()
+    sums = EvaluationQuery.of(model).sums(Block(layout(X), actual * 1.0))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    found = metrics_of(model, sums)
+    assert peak < probabilities.nbytes
+    assert found["accuracy"] == np.mean(probabilities.argmax(axis=1) == actual)
+    assert found["log_loss"] == pytest.approx(reference.log_loss(actual, probabilities))
+    areas = [reference.roc_auc_score(actual == c, probabilities[:, c]) for c in (0, 31, 59)]
+    assert [found["per_class"][c]["roc_auc"] for c in (0, 31, 59)] == pytest.approx(areas, abs=5e-4)
+
+
 def test_r2_keeps_its_digits_when_labels_are_timestamps():
     random, model = np.random.default_rng(3), vector_model(SquaredLoss())
     model.weight_vector.intercept += 1.8e9
@@ -150,7 +172,7 @@ def test_a_summary_stays_small_and_within_its_bound_over_many_merges(in_order):
     [
         *[("log_loss", 0.504, 0.5, True), ("log_loss", 0.506, 0.5, False), ("accuracy", 0.9, 0.8, True)],
         *[("accuracy", 0.79, 0.8, False), ("r2", -1.005, -1.0, True), ("rmse", None, 3.0, False)],
-        *[("rmse", 3.0, None, True), ("rmse", 0.0, 0.0, True)],
+        *[("rmse", 0.0, 0.0, True)],
     ],
 )
 def test_the_gate_knows_which_way_is_worse(metric, new, old, passed):
@@ -168,5 +190,7 @@ def test_the_gate_compares_by_what_both_models_have():
         Gate.between(logistic, squared)
     with pytest.raises(UsageError, match="margin"):
         Gate.between(hinge, hinge, margin=float("nan"))
+    with pytest.raises(InputError, match="baseline's predictions overflow"):
+        Gate("rmse", 0).verdict({"rmse": 3.0}, {"rmse": None})
     with pytest.raises(InputError, match="neither"):
         Gate("roc_auc", 0).verdict({"roc_auc": None}, {"roc_auc": None})

@@ -1,7 +1,9 @@
-"""How metrics read to a person, in a terminal and on the report's page alike."""
+"""How metrics read to a person, in `--help`, a terminal and the report alike. It imports nothing heavy."""
 
 from typing import Any
 
+GATE_METRICS = ("log_loss", "accuracy", "roc_auc", "deviance", "rmse", "mae", "r2")
+DEFAULT_MARGIN = 0.001
 METRIC_TITLES = {
     "rows": "rows",
     "accuracy": "accuracy",

@@ -8,15 +8,16 @@ from typing import Any
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from flinkml_opt import storage
-from flinkml_opt.data.formats.files import open_files
+from flinkml_opt.data.formats.files import FileSource, open_files
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk
 from flinkml_opt.data.tables.encoding import TableEncoding
+from flinkml_opt.data.tables.selection import Header
 from flinkml_opt.dataflow.engines.selection import open_engine
 from flinkml_opt.dataflow.jobs import Job
 from flinkml_opt.errors import InputError
 from flinkml_opt.model.metrics.evaluation import Evaluation, EvaluationQuery, metrics_of
-from flinkml_opt.model.metrics.gate import Gate
+from flinkml_opt.model.metrics.gate import Gate, holdout_faults
 from flinkml_opt.model.model import Model
 from flinkml_opt.run.scoring.sweep import Tally, sweep
 from flinkml_opt.run.workspace import open_workspace
@@ -35,6 +36,9 @@ def evaluate_files(
 ) -> dict[str, Any]:
     """Returns the object that `--json` prints. With a baseline, its "gate" says whether the model passed."""
     source = open_files(paths, data_options, model.encoding)
+    data_options, warnings = _weighted_as_trained(data_options, model, source)
+    if data_options != source.options:
+        source = open_files([file.path for file in source.files], data_options, model.encoding)
     if report:
         from flinkml_opt.model.report.page import write_report  # a missing extra must fail before the job
 
@@ -43,18 +47,31 @@ def evaluate_files(
     if baseline:
         gate = gate or Gate.between(model, baseline)
         with _about_the_baseline():
-            # The files are those that were just listed, whatever has arrived in their folder since.
             files = [file.path for file in source.files]
             baseline_source = open_files(files, _same_label(data_options, model), baseline.encoding)
+        if (theirs := _weight_column(baseline)) and data_options.weight is None and not _weight_column(model):
+            warnings.append(
+                f"Only the baseline was trained with the weights in {theirs!r}. Both are scored unweighted."
+            )
     with open_engine(options) as engine, open_workspace(engine, work_dir) as workspace:
         tally = sweep(engine, workspace, model, source, _sums)
-        drift, warnings = model.encoding.describe_drift(tally.drift)
-        summary = {**metrics_of(model, tally.sums), **drift, "warnings": warnings}
+        drift, drifted = model.encoding.describe_drift(tally.drift)
+        warnings += drifted
+        summary = {
+            **metrics_of(model, tally.sums),
+            **drift,
+            "weight_column": data_options.weight or None,
+            "warnings": warnings,
+        }
         if baseline and gate:
+            _require_fit("--model", holdout_faults(model, tally.sums, drift, gate.allow_drift))
             with _about_the_baseline():
                 other = sweep(engine, workspace, baseline, baseline_source, _sums)
             _require_same_rows(tally, other)
-            summary["baseline"] = metrics_of(baseline, other.sums)
+            drift, drifted = baseline.encoding.describe_drift(other.drift)
+            summary["baseline"] = {**metrics_of(baseline, other.sums), "columns": drift["columns"]}
+            _require_fit("--baseline", holdout_faults(baseline, other.sums, drift, gate.allow_drift))
+            warnings += [f"For the baseline: {line}" for line in drifted if line not in warnings]
             summary["gate"] = gate.verdict(summary, summary["baseline"])
     if report:
         write_report(report, model, tally.sums, rows="the evaluated rows", verdict=summary.get("gate"))
@@ -63,6 +80,33 @@ def evaluate_files(
 
 def _sums(model: Model, chunk: Chunk, job: Job, place: tuple[int, int]) -> Evaluation:
     return EvaluationQuery.of(model).sums(model.encoding.block(chunk))
+
+
+def _weight_column(model: Model) -> str | None:
+    return model.encoding.weight_column if isinstance(model.encoding, TableEncoding) else None
+
+
+def _weighted_as_trained(
+    options: DataOptions, model: Model, source: FileSource
+) -> tuple[DataOptions, list[str]]:
+    """The options to read with, and a warning if the input lacks the weights that training had."""
+    name = _weight_column(model)
+    if options.weight is not None or name is None:
+        return options, []
+    first: Any = next(source.read(source.splits(1)[0]))
+    if Header(first.outline.columns, "the input").find(name) is None:
+        return options, [
+            f"Training weighted its rows by {name!r}, which this input lacks. The metrics are unweighted."
+        ]
+    return dataclasses.replace(options, weight=name), []
+
+
+def _require_fit(flag: str, faults: list[str]) -> None:
+    if faults:
+        raise InputError(
+            f"the input is too broken for {flag} to compare the models on: {'; '.join(faults)}. "
+            "Mend it or, for a column that is meant to be so, name the column in --allow_drift"
+        )
 
 
 def _same_label(options: DataOptions, model: Model) -> DataOptions:
