@@ -100,6 +100,10 @@ class JobError(EngineError):
     """A job failed on the runner, as when a worker dies. It may pass if it runs again."""
 
 
+class FlinkMLWarning(UserWarning):
+    """Something was lost or is in doubt."""
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Turn a failed import of an optional library into its install command."""

@@ -40,7 +40,8 @@ class Predict(beam.PTransform):
         else:
             model = self._model if isinstance(self._model, Model) else storage.absolute(self._model)
             side_input = None
-        adding = beam.ParDo(_AddPredictions(model, self._prefix), side_input)
+        stores = storage.Settings.from_options(rows.pipeline.options)
+        adding = beam.ParDo(_AddPredictions(model, self._prefix, stores), side_input)
         return rows | adding.with_output_types(_result_type(rows.element_type))
 
 
@@ -58,16 +59,17 @@ def _result_type(given: Any) -> Any:
 class _AddPredictions(beam.DoFn):
     """Batches by itself, since `BatchElements` would move each row to the end of its window."""
 
-    def __init__(self, model: Model | str | None, prefix: str) -> None:
-        self._given, self._prefix = model, prefix
+    def __init__(self, model: Model | str | None, prefix: str, stores: storage.Settings) -> None:
+        self._given, self._prefix, self._stores = model, prefix, stores
         self._shared = Shared()
         self._counter = Metrics.counter("flinkml_opt", "rows_predicted")
 
     def setup(self) -> None:
         given = self._given
-        self._model: Any = (
-            self._shared.acquire(lambda: Model.load(given)) if isinstance(given, str) else given
-        )
+        with storage.using(self._stores):
+            self._model: Any = (
+                self._shared.acquire(lambda: Model.load(given)) if isinstance(given, str) else given
+            )
 
     def start_bundle(self) -> None:
         self._rows: list[Any] = []

@@ -9,7 +9,7 @@ from flinkml_opt.data.matrices import checked_matrix, stack_vectors
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Encoding
 from flinkml_opt.data.tables.encoding import TableEncoding
-from flinkml_opt.data.tables.rows import chunk_of_rows, chunks_of_table
+from flinkml_opt.data.tables.rows import chunk_of_rows, chunks_of_table, is_table
 from flinkml_opt.errors import InputError
 from flinkml_opt.objective.vectors import LabeledVector, Matrix
 
@@ -17,11 +17,6 @@ from flinkml_opt.objective.vectors import LabeledVector, Matrix
 def is_record(row: Any) -> bool:
     """Whether `row` has named fields, as a dict, a `beam.Row` and a named tuple do."""
     return isinstance(row, Mapping) or hasattr(row, "_asdict")
-
-
-def is_table(X: Any) -> bool:
-    """Whether `X` has named columns, as pandas' and polars' frames and Arrow's tables and batches do."""
-    return hasattr(X, "columns")
 
 
 def has_names(X: Any) -> bool:
