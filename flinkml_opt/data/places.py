@@ -5,6 +5,8 @@ import io
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from flinkml_opt.data.streams import TextFile
 from flinkml_opt.errors import InputError
 from flinkml_opt.serialization import storable
@@ -25,19 +27,27 @@ class Place:
     row: int = 0
     # In CSV, where a row may span lines and an empty line is no row.
     delimiter: str | None = None
+    # Whether `row` counts only the rows that a table's log has not deleted.
+    live_only: bool = False
+    # In an Avro file that was split, rows count from the first block after this byte.
+    after_byte: int = 0
 
     def after(self, rows: int) -> "Place":
         return replace(self, row=self.row + int(rows))
 
+    def among_live(self, deleted_before: int) -> "Place":
+        return replace(self, row=self.row - deleted_before, live_only=True)
+
     @property
     def order(self) -> tuple[str, int, int]:
-        return self.file.path if self.file else "", self.offset or 0, self.row
+        return self.file.path if self.file else "", self.offset or self.after_byte, self.row
 
     def __str__(self) -> str:
         if self.file is None:
             return f"row {self.row + 1}" if self.offset is None else "a row"
         if self.offset is None:
-            return f"{self.file.path}, row {self.row + 1}"
+            part = f" of the blocks after byte {self.after_byte:,}" * bool(self.after_byte)
+            return f"{self.file.path}, {'live ' * self.live_only}row {self.row + 1}{part}"
         lines = self.row if self.delimiter is None else self._csv_lines(self.file, self.offset)
         return f"{self.file.path}, line {self.file.lines_before(self.offset) + lines + 1}"
 
@@ -118,3 +128,15 @@ def quoted(value: object) -> str:
     """A user's value, fit for a message: short, and with no control characters."""
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:56]}...{text[-1]}"
+
+
+def require_utf8(text: bytes, file: TextFile, offset: int) -> None:
+    if np.frombuffer(text, np.uint8).max(initial=0) < 128:
+        return
+    try:
+        text.decode()
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{Place(file, offset + error.start)}: the text is not UTF-8, as the start of the file is. "
+            "Name its encoding, as with --encoding cp1252"
+        ) from error

@@ -1,15 +1,21 @@
 import csv
 import gzip
 import io
+import lzma
 import random
+import zipfile
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from flinkml_opt.data import streams
-from flinkml_opt.data.formats import csv_files
+from flinkml_opt.data.formats import csv_dialect, csv_files
+from flinkml_opt.data.formats.files import open_files
+from flinkml_opt.data.options import DataOptions
 from flinkml_opt.errors import InputError
 from tests.data.reading import assert_same, chunks_of, features_for, read, shrink
+
+pytestmark = pytest.mark.usefixtures("flags_in_messages")
 
 ROWS = [
     ["price", "city", "count", "label"],
@@ -26,7 +32,20 @@ def as_csv(rows=ROWS, lineterminator="\n", **dialect):
     return text.getvalue()
 
 
+def zipped(**members):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return stream.getvalue()
+
+
 CLEAN = as_csv()
+WITH_NA = [[cell or "NA" for cell in row] for row in ROWS]
+NAMED_ROWS = [WITH_NA[0], *([number, *row] for number, row in enumerate(WITH_NA[1:], 1))]
+ALIGNED = "".join("".join(c.rjust(13) for c in row) + " \r\n" for row in WITH_NA).replace(
+    "São Paulo", '"São Paulo"'
+)
 SAVED_AS = {
     "semicolons": as_csv(delimiter=";"),
     "tabs": as_csv(delimiter="\t"),
@@ -58,6 +77,19 @@ SAVED_AS = {
     "question mark": CLEAN.replace(",,", ", ?,"),
     "label in capitals": CLEAN.replace("label", "LABEL"),
     "gzip": gzip.compress(CLEAN.encode()),
+    "zstd in two frames": b"".join(pa.compress(t.encode(), "zstd", True) for t in (CLEAN[:30], CLEAN[30:])),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped(data=CLEAN),
+    "delimiter ends the header": CLEAN.replace("label", "label,"),
+    "delimiter ends the rows": CLEAN.replace("yes", "yes,").replace("no", "no,"),
+    "delimiter ends some rows": CLEAN.replace("yes", "yes,"),
+    "R's write.table": as_csv(NAMED_ROWS, delimiter=" ", quoting=csv.QUOTE_ALL),
+    "R's row names with commas": as_csv(NAMED_ROWS),
+    "aligned": ALIGNED,
+    "aligned by tabs": as_csv(WITH_NA, delimiter="\t").replace("Oslo", "Oslo\t"),
+    "aligned, with one tab": ALIGNED.replace("          yes", "\tyes").replace("           no", "\tno"),
+    "numpy.savetxt": "# Prices, by label\n# " + as_csv(WITH_NA, delimiter=" "),
+    "numpy.savetxt with commas": "# " + CLEAN,
 }
 
 
@@ -139,8 +171,7 @@ def test_a_first_quoted_line_break_at_a_split(write, monkeypatch):
     plain = "1,a,0\n2,b,1\n" * 20
     path = write("n,note,label\n" + plain + '3,"x\n' + "4,c,1\n" * 20 + 'y",0\n' + plain)
     assert read(path, workers=2).column("n") == [1, 2] * 20 + [3] + [1, 2] * 20
-    monkeypatch.setattr(csv_files, "LOOKAHEAD", 16)
-    monkeypatch.setattr(streams, "LOOKAHEAD", 16)
+    monkeypatch.setattr(csv_dialect, "LOOKAHEAD", 16)
     with pytest.raises(InputError, match=r"line 42: .*--whole_files"):
         read(path, workers=2)
     assert read(path, workers=2, whole_files=True).plan.summary.rows == 81
@@ -156,7 +187,132 @@ def test_quotes_inside_cells_that_are_not_quoted(write, monkeypatch):
 
 def test_a_quote_that_is_never_closed(write):
     with pytest.raises(InputError, match="line 4: a quote in this row is never closed"):
-        read(write('label,note\n0,a\n1,b\n0,"c\n1,d\n'))
+        read(write('label,note\n0,a\n1,b\n0,"c\nd'))
+    with pytest.raises(InputError, match="line 3: a quote in this row is never closed"):
+        read(write('label,note\n0,"a"\n1,"b'))
+
+
+def test_a_quoted_cell_past_the_limit(write, monkeypatch):
+    shrink(monkeypatch, 1000)
+    monkeypatch.setattr(csv_files, "_LONGEST_QUOTE", 5000)
+    with pytest.raises(InputError, match=r"line 32: .* not closed within the limit"):
+        read(write("label,note\n" + "0,a\n" * 30 + '1,"' + "text\n" * 5000 + '"\n'))
+
+
+def kept_rows(path, names, **options):
+    return [
+        list(row.values())
+        for chunk in chunks_of(path, keep=names, **options)
+        for row in chunk.kept.to_pylist()
+    ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_stray_quotes_are_text_and_no_row_vanishes(write, monkeypatch, seed):
+    rng = random.Random(seed)
+    delimiter, names = rng.choice("\t\t|,"), rng.sample(["n", "note", "label"], 3)
+    notes = [
+        "plain",
+        "plain",
+        '"Oslo',
+        'Tur"ku',
+        '"Hi" she said',
+        'say "hi" now',
+        *['5"', '"'] * (delimiter != ","),
+    ]
+    quiet = rng.choice([0, 1100])
+    rows = [
+        {"n": str(n), "note": "a" if n < quiet else rng.choice(notes), "label": "1"}
+        for n in range(quiet + 80)
+    ]
+    rows = [[row[name] for name in names] for row in rows]
+    shrink(monkeypatch, rng.choice([2000, 100_000]))
+    path = write("".join(delimiter.join(row) + "\n" for row in [names, *rows]))
+    assert kept_rows(path, names, workers=rng.choice([1, 2, 7])) == rows
+    assert kept_rows(path, names, quote="none") == rows
+
+
+def test_a_bad_row_after_stray_quotes_is_named_with_its_line(write):
+    with pytest.raises(InputError, match="line 5: the row has 1 cell"):
+        read(write('x\tlabel\n"a\t0\nb"\t1\nc\t0\nd\n'))
+
+
+def test_public_messages_with_stray_quotes(shared):
+    path = shared / "csv" / "sms.tsv"
+    assert len(kept_rows(path, ["1"], label=0, header=False)) == len(path.read_bytes().splitlines()) == 5574
+
+
+@pytest.mark.parametrize("quiet", [0, 20_000])
+@pytest.mark.parametrize("workers", [1, 3])
+def test_quotes_escaped_by_a_backslash(write, monkeypatch, quiet, workers):
+    shrink(monkeypatch, 100_000)
+    written = {
+        'Oslo "S", Norway': r'"Oslo \"S\", Norway"',
+        '5"': r'"5\""',
+        r"C:\dir": r"C:\dir",
+        'a\n"b"': '"a\n\\"b\\""',
+    }
+    notes = ["a plain long note"] * quiet + list(written) * 5
+    path = write("note,label\n" + "".join(f"{written.get(note, note)},1\n" for note in notes))
+    assert kept_rows(path, ["note"], workers=workers) == [[note] for note in notes]
+
+
+def test_flags_overrule_quoting(write):
+    assert kept_rows(write('note,label\n"C:\\",1\n"a",0\n'), ["note"]) == [["C:\\"], ["a"]]
+    assert kept_rows(write("note,label\n'a, b',1\n"), ["note"], quote="'") == [["a, b"]]
+    assert kept_rows(write('note,label\n"a",1\n'), ["note"], quote="none") == [['"a"']]
+    assert kept_rows(write('note,label\n"a\\",b",1\n'), ["note"], escape="backslash") == [['a",b']]
+    assert kept_rows(write('note\tlabel\n"a\t1\nb"\t0\n'), ["note"], quote='"') == [["a\t1\nb"]]
+    assert kept_rows(write("note  label\na,b 1\n"), ["note"], delimiter="whitespace") == [["a,b"]]
+
+
+def test_a_header_that_is_one_name_short(write):
+    path = write("x,label\n1.5,7,0\n2.5,8,1\n")
+    with pytest.raises(InputError, match="--row_names"):
+        read(path)
+    assert read(path, row_names=True).column("x") == [7, 8]
+    with pytest.raises(InputError, match="line 2: the row has 3 cells"):
+        read(write("x,label\n1,7,0\n2,8,1\n"), row_names=False)
+
+
+@pytest.mark.parametrize("filler", ["some text\n", "4,c,1\n", '{""a"": 1},\n'])
+@pytest.mark.parametrize("before", [0, 30_000])
+def test_quoted_cells_of_two_megabytes_need_no_flag(write, filler, before):
+    cell, plain = filler * (2_000_000 // len(filler)), "1,a,0\n2,b,1\n" * before
+    path = write(f'n,note,label\n{plain}3,"{cell}",0\n{plain}4,"{cell}",1\n')
+    assert read(path, workers=4, ignore="note").column("n") == [1, 2] * before + [3] + [1, 2] * before + [4]
+
+
+def test_parsing_stops_at_the_first_bad_row_too_many(write):
+    path = write("x,label\n" + "1,0\n" * 2000 + "1\n" * 100_000)
+    source = open_files(path, DataOptions(max_bad_rows=2))
+    (piece,) = source._reader._pieces(source.splits(1)[0].parts[0])
+    assert len(piece.malformed) == 3
+
+
+@pytest.mark.parametrize(("last", "whole"), [("ye", "yes"), ("1", "12")])
+def test_a_file_that_is_cut_within_its_last_label(write, last, whole):
+    text = "x,label\n" + f"1,{whole}\n2,30\n" * 10
+    with pytest.raises(InputError, match=f"cut short.*'{last}', seen once, is the start of '{whole}'"):
+        chunks_of(write(f"{text}3,{last}"))
+    for ending in (f"3,{last}\n", f"3,{last}\n4,{last}", f"3,{whole}"):
+        assert len(kept_rows(write(text + ending), ["x"])) == 20 + ending.count(",")
+
+
+def test_names_that_are_numbers(write):
+    trained = read(write("400,410,label\n1,10,0\n2,20,1\n"))
+    assert features_for(trained.encoding, write("410,400\n30,3\n", "new.csv")).tolist() == [[3, 30]]
+    assert features_for(trained.encoding, write("3,30\n", "bare.csv")).tolist() == [[3, 30]]
+    with pytest.raises(InputError, match="no column '400'"):
+        features_for(trained.encoding, write("410\n30\n", "new.csv"))
+    assert read(write("400,410,420\n1,10,0\n2,20,1\n"), label="420").names == ["400", "410"]
+    by_position = read(write("5,6,0\n7,8,1\n"), label=2)
+    assert features_for(by_position.encoding, write("1,0\n", "new.csv")).tolist() == [[1, 0]]
+
+
+def test_a_zip_archive_of_several_files_is_refused(write):
+    with pytest.raises(InputError, match="several files"):
+        read(write(zipped(a=CLEAN, b=CLEAN), "data.zip"))
 
 
 def test_a_very_long_cell(write):

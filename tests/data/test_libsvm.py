@@ -1,8 +1,10 @@
 import bz2
 import gzip
+import lzma
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
@@ -11,6 +13,12 @@ from flinkml_opt.data.formats import libsvm_text
 from flinkml_opt.data.formats.files import open_files
 from flinkml_opt.errors import InputError, UsageError
 from tests.data.reading import chunks_of, drift_for, features_for, read, shrink
+
+pytestmark = pytest.mark.usefixtures("flags_in_messages")
+
+
+def zstd_compress(data):
+    return pa.compress(data, "zstd", asbytes=True)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +124,7 @@ def test_an_archive_of_many_pieces_keeps_its_order_and_names_its_first_bad_line(
     assert result.y.tolist() == result.X[:, 0].tolist() == [r for r in range(1, 500) if r not in (300, 320)]
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress])
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd_compress])
 @pytest.mark.parametrize("kept", [0.5, 0.999])
 @pytest.mark.parametrize("piece_bytes", [100, 1 << 20])
 def test_a_truncated_archive_is_an_error(write, monkeypatch, compress, kept, piece_bytes):
@@ -126,7 +134,7 @@ def test_a_truncated_archive_is_an_error(write, monkeypatch, compress, kept, pie
         read(write(packed[: int(len(packed) * kept)], "data.svm"))
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress])
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd_compress])
 def test_every_member_of_an_archive_is_read(write, compress):
     assert read(write(compress(b"1 1:1\n") + compress(b"0 2:1\n"), "data")).X.tolist() == [[1, 0], [0, 1]]
 
@@ -193,3 +201,10 @@ def test_splits_are_even_and_identity_follows_the_files(write, monkeypatch, tmp_
     assert max(sizes) < 1.5 * sum(sizes) / 4
     write("0 1:1\n", "in/part-00")
     assert open_files(tmp_path / "in").identity() != source.identity()
+
+
+def test_where_on_the_label_and_on_a_feature(write):
+    path = write("1 1:1 3:5\n2 1:2\n3 1:3 3:7\n4 1:4 3:1\n", "data")
+    assert read(path, where=["label > 1", "3 < 6"], task="regression").X.tolist() == [[2, 0, 0], [4, 0, 1]]
+    with pytest.raises(InputError, match="no column 'day'"):
+        read(path, where="day = 1")

@@ -170,3 +170,29 @@ def test_a_feature_in_another_letter_case_can_be_kept_too(write):
     model = read(write({"a.b": [1, 2], "label": [0, 1]}, "data.parquet")).encoding
     (chunk,) = chunks_of(write({"A.B": [5]}, "new.parquet"), model, labelled=False, keep=["a.b"])
     assert (model.features(chunk).tolist(), chunk.kept.to_pydict()) == ([[5]], {"A.B": [5]})
+
+
+def test_int96_dates_far_from_today(write):
+    days = [datetime.datetime(1500, 1, 1), datetime.datetime(9999, 12, 31)]
+    path = write(
+        {"valid_to": days, "label": [0, 1]},
+        "a.parquet",
+        use_deprecated_int96_timestamps=True,
+        store_schema=False,
+    )
+    (chunk,) = chunks_of(path, keep=["valid_to"])
+    assert chunk.kept["valid_to"].to_pylist() == days
+    assert chunk.values("valid_to").tolist() == [(day - datetime.datetime(1970, 1, 1)).days for day in days]
+
+
+def test_where_spares_row_groups_and_rows_keep_their_numbers(write, monkeypatch):
+    values = np.where(np.arange(50) == 41, np.inf, 1.0)
+    path = write({"n": range(50), "x": values, "label": np.arange(50) % 2}, "a.parquet", row_group_size=10)
+    decoded, tables = [], parquet._tables
+    monkeypatch.setattr(
+        parquet, "_tables", lambda file, groups, *rest: decoded.extend(groups) or tables(file, groups, *rest)
+    )
+    assert read(path, where=["n >= 19", "n < 30"]).column("n") == list(range(19, 30))
+    assert decoded == [1, 2]
+    with pytest.raises(InputError, match="row 42: inf"):
+        read(path, where="n > 35")

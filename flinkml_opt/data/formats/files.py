@@ -1,39 +1,48 @@
 """Files as a source of chunks."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from flinkml_opt import storage
-from flinkml_opt.data.formats.splits import Reader, Split, make_splits
+from flinkml_opt.data.formats.listing import Listing, list_input
+from flinkml_opt.data.formats.splits import Part, Reader, Split, make_splits, on_threads
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk, Encoding, Request, Source
-from flinkml_opt.data.streams import TextFile
-from flinkml_opt.errors import InputError
+from flinkml_opt.errors import InputError, StorageError
 from flinkml_opt.serialization import settings_of
-from flinkml_opt.storage import FileInfo
-
-_FORMAT_OF_EXTENSION = {
-    **dict.fromkeys(["csv", "tsv"], "csv"),
-    **dict.fromkeys(["libsvm", "svm", "svmlight"], "libsvm"),
-    **dict.fromkeys(["parquet", "pq"], "parquet"),
-}
-_LIBSVM_LINE = re.compile(rb"\s*([^\s:;\"]+[ \t]+)?[-\w.]+:[^\s:,;]+(\s|$)")
-_LONE_NUMBER = re.compile(rb"\s*[-+.\deE]+\s*$")
 
 
 class FileSource(Source):
-    def __init__(self, files: Sequence[FileInfo], format: str, request: Request) -> None:
-        self.files, self.format, self.request = files, format, request
+    def __init__(self, listing: Listing, request: Request) -> None:
+        self.files, self.format, self.request = listing.files, listing.format, request
         self.options = request.options
-        self._reader = _reader(format, files, request)
+        self._listing = listing
+        self._reader = _reader(listing, request)
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the table's columns. LIBSVM has none."""
+        return self._reader.columns
+
+    def reopened(self, options: DataOptions, encoding: Encoding | None) -> "FileSource":
+        """The same files, whatever has arrived since, for another model. `options.where` must not differ."""
+        return FileSource(self._listing, replace(self.request, options=options, encoding=encoding))
 
     def splits(self, workers: int) -> Sequence[Split]:
         return make_splits(self.files, workers, self._reader.cut)
 
     def read(self, split: Split) -> Iterator[Chunk]:
-        return self._reader.read(split.parts)
+        remarks = self._listing.remarks
+        try:
+            for chunk in self._reader.read(split.parts):
+                yield chunk.with_remarks(remarks)
+        except InputError:
+            self._require_unchanged(split.parts)  # a change would explain it
+            raise
+        # A store itself checks a file that is read whole.
+        self._require_unchanged([p for p in split.parts if p.end is not None or not storage.is_url(p.path)])
 
     def identity(self) -> Any:
         return {
@@ -42,7 +51,20 @@ class FileSource(Source):
             "encoding": self.request.encoding and self.request.encoding.to_json(),
             "labelled": self.request.labelled,
             "keep": list(self.request.keep),
+            **({"tables": self._listing.tables} if self._listing.tables else {}),
         }
+
+    def _require_unchanged(self, parts: Sequence[Part]) -> None:
+        """Parts are cut from the listing, so they do not cover a file that is another by now."""
+        # A table's log names only files that are never rewritten.
+        files = list({part.file for part in parts if part.path not in self._listing.live_files})
+        for listed, now in zip(files, on_threads(storage.stat, [file.path for file in files]), strict=True):
+            slack = 1 if storage.is_url(listed.path) else 0  # stores round times in some answers
+            if now is None or now.size != listed.size or abs(now.modified - listed.modified) > slack:
+                raise StorageError(
+                    f"{listed.path} {'changed' if now else 'was removed'} after the input was listed. "
+                    "Run again when nothing is writing to it"
+                )
 
 
 def open_files(
@@ -53,49 +75,30 @@ def open_files(
     labelled: bool = True,
     keep: Sequence[str] = (),
 ) -> FileSource:
-    """Files, folders and globs as one input. With `encoding`, they are read for that trained model."""
-    listed = storage.list_inputs([paths] if isinstance(paths, str | os.PathLike) else paths)
-    files = [file for file in listed if file.size]
-    if not files:
-        raise InputError(f"{listed[0].path}: the input is empty" if listed else "no input was given")
+    """Files, folders, globs and tables as one input. With `encoding`, they are read for that model."""
     options = options or DataOptions()
-    return FileSource(
-        files, options.format or _format(files), Request(options, encoding, labelled, tuple(keep))
-    )
+    listing = list_input([paths] if isinstance(paths, str | os.PathLike) else paths, options)
+    return FileSource(listing, Request(options, encoding, labelled, tuple(keep)))
 
 
-def _reader(format: str, files: Sequence[FileInfo], request: Request) -> Reader:
-    if format == "csv":
-        from flinkml_opt.data.formats.csv_files import CsvReader
+def _reader(listing: Listing, request: Request) -> Reader:
+    match listing.format:
+        case "csv":
+            from flinkml_opt.data.formats.csv_files import CsvReader
 
-        return CsvReader(files, request)
-    if format == "parquet":
-        from flinkml_opt.data.formats.parquet import ParquetReader
+            return CsvReader(listing, request)
+        case "parquet":
+            from flinkml_opt.data.formats.parquet import ParquetReader
 
-        return ParquetReader(files, request)
+            return ParquetReader(listing, request)
+        case "jsonl":
+            from flinkml_opt.data.formats.json_lines import JsonReader
+
+            return JsonReader(listing, request)
+        case "avro":
+            from flinkml_opt.data.formats.avro import AvroReader
+
+            return AvroReader(listing, request)
     from flinkml_opt.data.formats.libsvm import LibsvmReader
 
-    return LibsvmReader(request)
-
-
-def _format(files: Sequence[FileInfo]) -> str:
-    named: dict[str, str] = {}
-    for file in files:
-        extension = re.sub(r"\.(gz|bz2)$", "", file.path.lower()).rpartition(".")[2]
-        if extension in _FORMAT_OF_EXTENSION:
-            named.setdefault(_FORMAT_OF_EXTENSION[extension], file.path)
-    if len(named) > 1:
-        raise InputError(f"the input mixes formats: {' and '.join(named.values())}. Narrow it with a glob")
-    return next(iter(named), None) or next(filter(None, map(_format_of_content, files)), "libsvm")
-
-
-def _format_of_content(file: FileInfo) -> str | None:
-    head = TextFile(file.path).head(1 << 16).removeprefix(b"\xef\xbb\xbf")
-    if head.startswith(b"PAR1"):
-        return "parquet"
-    # UTF-16 is ASCII with zeros between.
-    lines = [line.partition(b"#")[0] for line in head.replace(b"\0", b"").splitlines()]
-    telling = [line for line in lines if line.strip() and not _LONE_NUMBER.match(line)][:20]
-    if not telling:
-        return None
-    return "libsvm" if 2 * sum(bool(_LIBSVM_LINE.match(line)) for line in telling) >= len(telling) else "csv"
+    return LibsvmReader(listing, request)

@@ -2,21 +2,31 @@
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from flinkml_opt.data.arrow import bitmap
+from flinkml_opt.data.arrow import bitmap, from_numpy
+from flinkml_opt.data.conditions import parse_conditions
 from flinkml_opt.data.formats import libsvm_text
 from flinkml_opt.data.formats.libsvm_text import Rows
-from flinkml_opt.data.formats.splits import Part, Reader, byte_ranges, refuse_options
+from flinkml_opt.data.formats.listing import Listing
+from flinkml_opt.data.formats.partitions import folder_values, text_cell
+from flinkml_opt.data.formats.splits import (
+    CSV_OPTIONS,
+    Part,
+    Reader,
+    byte_ranges,
+    fetched_ahead,
+    refuse_options,
+)
 from flinkml_opt.data.labels import Targets
 from flinkml_opt.data.matrices import csr_of
 from flinkml_opt.data.places import LeftOut, Place
 from flinkml_opt.data.source import Request
-from flinkml_opt.data.streams import TextFile, next_line
+from flinkml_opt.data.streams import TextFile
+from flinkml_opt.data.tables.selection import Header
 from flinkml_opt.data.vectors import VectorChunk, VectorEncoding
 from flinkml_opt.errors import InputError, UsageError
 from flinkml_opt.storage import FileInfo
@@ -27,7 +37,7 @@ PIECE_BYTES = 1 << 20
 CHUNK_BYTES = 56 << 20
 _TABLE_OPTIONS = (
     *("label", "features", "ignore", "weight", "categorical", "hash_bits", "missing"),
-    *("delimiter", "decimal", "header", "skip_rows", "whole_files"),
+    *("decimal", "numeric", "not_missing", "date_order", "validation_where", "fold_by", *CSV_OPTIONS),
 )
 
 
@@ -46,25 +56,30 @@ def _piece(file: TextFile, offset: int, text: bytes) -> _Piece:
         return _Piece(lines, Place(file, offset), None)
 
 
-@dataclass(frozen=True)
 class LibsvmReader(Reader):
-    request: Request
-
-    def __post_init__(self) -> None:
+    def __init__(self, listing: Listing, request: Request) -> None:
+        self.request = request
         if not isinstance(self.request.encoding, VectorEncoding | None):
             raise InputError("the model was trained on a table's columns, and this input is LIBSVM")
         refuse_options(self.request.options, _TABLE_OPTIONS, "LIBSVM")
         if set(self.request.keep) - {"label"}:
             raise UsageError("the only column of a LIBSVM file that can be kept is 'label'")
+        # Conditions may be on the label, on a feature by its index, and on partition folders.
+        self._keys = list(dict.fromkeys([*listing.partitions, *folder_values(listing.files[0].path)]))
+        header = Header(["label", *self._keys], "LIBSVM input")
+        self._conditions = [
+            (test.column if test.column.isdecimal() else header.named(test.column, "--where"), test)
+            for test in parse_conditions(request.options.where)
+        ]
 
     def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
-        return byte_ranges(file, count) if self._text(file.path).can_split() else [Part(file.path, file.size)]
+        return byte_ranges(file, count) if self._text(file).can_split() else [Part(file, file.size)]
 
     def read(self, parts: Sequence[Part]) -> Iterator[VectorChunk]:
         limit = self.request.options.max_bad_rows
         parsed: list[Rows] = []
         size, enough, left_out = 0, CHUNK_BYTES, LeftOut(limit)
-        for part in parts:
+        for part in fetched_ahead(parts):
             for piece in self._pieces(part):
                 if size >= enough:
                     yield self._chunk(parsed, left_out)
@@ -75,12 +90,12 @@ class LibsvmReader(Reader):
                 enough = max(enough, min(16 * int(parsed[-1].indices.max(initial=0)), 3 * CHUNK_BYTES))
         yield self._chunk(parsed or [libsvm_text.parse(b"\n")], left_out)
 
-    def _text(self, path: str) -> TextFile:
-        return TextFile(path, codecs.lookup(self.request.options.encoding or "utf-8").name)
+    def _text(self, file: FileInfo) -> TextFile:
+        return TextFile.listed(file, self.request.options.encoding)
 
     def _pieces(self, part: Part) -> Iterator[_Piece]:
-        file = self._text(part.path)
-        texts = file.pieces(part.start, part.end, PIECE_BYTES, next_line)
+        file = self._text(part.file)
+        texts = file.pieces(part.start, part.end, PIECE_BYTES)
         # An archive goes to one worker, which would leave the other cores idle.
         is_alone = part.end is None and part.size > PIECE_BYTES and not file.can_split()
         return (map_on_threads if is_alone else map)(lambda found: _piece(file, *found), texts)
@@ -94,12 +109,26 @@ class LibsvmReader(Reader):
                     left_out.add(place.after(number), cause)
                     lines[number] = b""
             rows = libsvm_text.parse(b"\n".join(lines))
+        if self._conditions:
+            assert place.file is not None
+            rows = rows.take(self._passing(rows, place.file.path))
         if self.request.labelled and self.request.encoding:
             labels = self.request.encoding.labels
             unknown = labels.unknown_rows(Targets(rows.labels))
             for row in unknown[~np.isnan(rows.labels[unknown])][:1]:
                 raise InputError(f"{place.after(rows.lines[row])}: {labels.unknown_label(rows.labels[row])}")
         return rows
+
+    def _passing(self, rows: Rows, path: str) -> np.ndarray:
+        passes = np.ones(len(rows.labels), bool)
+        for name, condition in self._conditions:
+            if name == "label":
+                passes &= condition.mask(from_numpy(rows.labels)) & ~np.isnan(rows.labels)
+            elif name in self._keys:
+                passes &= condition.mask(text_cell(folder_values(path).get(name)))
+            else:
+                passes &= condition.mask(from_numpy(rows.feature(int(name))))
+        return passes
 
     def _chunk(self, parsed: list[Rows], left_out: LeftOut) -> VectorChunk:
         labels, lengths, indices, values = (

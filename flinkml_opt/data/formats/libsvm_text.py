@@ -30,6 +30,17 @@ class Rows:
     # The line of each row, from 0.
     lines: np.ndarray
 
+    def take(self, chosen: np.ndarray) -> "Rows":
+        """The rows whose flags are set."""
+        pairs = np.repeat(chosen, self.lengths)
+        labels, lengths, lines = self.labels[chosen], self.lengths[chosen], self.lines[chosen]
+        return Rows(labels, lengths, self.indices[pairs], self.values[pairs], lines)
+
+    def feature(self, index: int) -> Floats:
+        values, pairs = np.zeros(len(self.labels)), np.flatnonzero(self.indices == index)
+        values[self.lengths.cumsum().searchsorted(pairs, "right")] = self.values[pairs]
+        return values
+
 
 def plain_lines(text: bytes) -> bytes:
     """The same lines, each ending in a line feed, without comments and query ids."""

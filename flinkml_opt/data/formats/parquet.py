@@ -5,20 +5,26 @@ import errno
 import math
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, groupby
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flinkml_opt import storage
-from flinkml_opt.data.formats.splits import Part, Reader, refuse_options
+from flinkml_opt.data.arrow import from_numpy
+from flinkml_opt.data.conditions import parse_conditions
+from flinkml_opt.data.formats.lakes.snapshot import Column, LiveFile, find_columns
+from flinkml_opt.data.formats.listing import Listing
+from flinkml_opt.data.formats.partitions import conditions_on
+from flinkml_opt.data.formats.splits import CSV_OPTIONS, Part, refuse_options
+from flinkml_opt.data.formats.table_reader import Origin, TableReader, assembled, stored_columns
 from flinkml_opt.data.places import Place
 from flinkml_opt.data.source import Request
 from flinkml_opt.data.streams import TextFile, reading
-from flinkml_opt.data.tables.builder import CHUNK_BYTES, Piece, chunks_of_pieces
-from flinkml_opt.data.tables.chunk import TableChunk
+from flinkml_opt.data.tables.builder import CHUNK_BYTES, Piece
 from flinkml_opt.data.tables.selection import Header, Selection
 from flinkml_opt.errors import StorageError
 from flinkml_opt.storage import FileInfo
@@ -32,53 +38,115 @@ _COLUMNS_AT_ONCE = 16
 _SMALL_FILE_BYTES = 4 << 20
 
 
-class ParquetReader(Reader):
-    def __init__(self, files: Sequence[FileInfo], request: Request) -> None:
-        refuse_options(
-            request.options, ("delimiter", "encoding", "header", "skip_rows", "whole_files"), "Parquet"
-        )
-        with _opened(files[0].path) as file:
+class ParquetReader(TableReader):
+    def __init__(self, listing: Listing, request: Request) -> None:
+        super().__init__(listing, request)
+        refuse_options(request.options, (*CSV_OPTIONS, "encoding"), "Parquet")
+        self._live_files = listing.live_files
+        first = listing.files[0]
+        with _opened(first) as file:
             schema = file.schema_arrow
-        self._selection = Selection.of(_header(schema, files[0].path), request)
-        self._first = schema.names, self._wanted(schema, files[0].path)
+        header = self._header_of(schema, first.path)
+        self._selection = Selection.of(header, request)
+        self._located = {self._names_in(schema, first.path): (header, self._selection.locate(header))}
+        self._conditions = conditions_on(self._selection.names, parse_conditions(request.options.where))
 
     def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
-        with _opened(file.path) as opened:
-            rows = _rows_of_groups(opened)
+        with _opened(file) as opened:
+            rows = self._rows_to_read(opened, self._origins_in(opened.schema_arrow, file.path)[0])
         starts, total = [0, *accumulate(rows)], max(sum(rows), 1)
         parts = []
         for _, run in groupby(range(len(rows)), lambda g: (starts[g] + rows[g] // 2) * count // total):
             groups = list(run)
             first, end = groups[0], groups[-1] + 1
-            parts.append(Part(file.path, file.size * (starts[end] - starts[first]) // total, first, end))
-        return parts or [Part(file.path, file.size)]
+            parts.append(Part(file, file.size * (starts[end] - starts[first]) // total, first, end))
+        return parts or [Part(file, file.size)]
 
-    def read(self, parts: Sequence[Part]) -> Iterator[TableChunk]:
-        return chunks_of_pieces((piece for part in parts for piece in self._pieces(part)), self._selection)
+    def _names_in(self, schema: Any, path: str) -> tuple[str, ...]:
+        live = self._live_files.get(path)
+        return tuple(column.name for column in live.columns) if live else tuple(schema.names)
 
-    def _wanted(self, schema: Any, path: str) -> list[str]:
-        """What one file calls each of the selection's columns."""
-        stored = schema.names
-        return [stored[position] for position in self._selection.locate(_header(schema, path))]
+    def _header_of(self, schema: Any, path: str) -> Header:
+        if live := self._live_files.get(path):
+            names = [column.name for column in live.columns]
+            return Header(names, f"the table of {path}", partitions=list(live.partition))
+        return Header.of_schema(schema, path, partitions=self._partitions_beside(schema.names))
+
+    def _origins_in(self, schema: Any, path: str) -> tuple[list[Origin], list[Column]]:
+        """Where the selection's columns are in one file, and what they are in its table, if it has one."""
+        if not (located := self._located.get(self._names_in(schema, path))):
+            header = self._header_of(schema, path)
+            located = header, self._selection.locate(header)
+        if (live := self._live_files.get(path)) is None:
+            return self._origins(*located, schema.names, path), []
+        columns = [live.columns[position] for position in located[1]]
+        stored = find_columns(columns, list(schema))
+        return [_origin(column, name, live) for column, name in zip(columns, stored, strict=True)], columns
+
+    def _rows_to_read(self, file: Any, origins: list[Origin]) -> list[int]:
+        """The rows of each group, or 0 where its statistics show that none can pass `--where`."""
+        rows = _rows_of_groups(file)
+        leaves = {file.schema.column(n).path: n for n in range(len(file.schema))} if self._conditions else {}
+        for name, condition in self._conditions:
+            origin = origins[self._selection.names.index(name)]
+            if isinstance(origin, str) and origin in leaves:
+                for group in range(len(rows)):
+                    bounds = _bounds(file.metadata.row_group(group).column(leaves[origin]).statistics)
+                    rows[group] *= condition.may_hold(*bounds)
+        return rows
 
     def _pieces(self, part: Part) -> Iterator[Piece]:
-        with _opened(part.path, at_once=part.end is None and part.size <= _SMALL_FILE_BYTES) as file:
-            schema, names = file.schema_arrow, self._selection.names
-            wanted = self._first[1] if schema.names == self._first[0] else self._wanted(schema, part.path)
-            rows = _rows_of_groups(file)
-            groups = [group for group in range(len(rows))[part.start : part.end] if rows[group]]
-            if not groups:
-                return
-            place = Place(TextFile(part.path), None, sum(rows[: part.start]))
-            columns = list(dict.fromkeys(wanted))
-            for table in _tables(file, groups, columns, _row_bytes(file, schema, groups[0], len(columns))):
-                renamed = (
-                    table
-                    if table.schema.names == wanted == names
-                    else table.select(wanted).rename_columns(names)
-                )
-                yield Piece(renamed, [(0, place)], self._selection.request.options.decimal)
-                place = place.after(table.num_rows)
+        with _opened(part.file, at_once=part.end is None and part.size <= _SMALL_FILE_BYTES) as file:
+            schema, live = file.schema_arrow, self._live_files.get(part.path)
+            origins, columns = self._origins_in(schema, part.path)
+            rows, stored = self._rows_to_read(file, origins), stored_columns(origins)
+            starts = [0, *accumulate(_rows_of_groups(file))]
+            for is_read, run in groupby(range(len(rows))[part.start : part.end], lambda g: rows[g] > 0):
+                if not is_read:
+                    continue
+                groups = list(run)
+                place = Place(TextFile(part.path), None, starts[groups[0]])
+                for table in _tables(file, groups, stored, _row_bytes(file, schema, groups[0], len(stored))):
+                    selected, runs = assembled(table, origins, self._selection.names), [(0, place)]
+                    if live:
+                        selected, runs = _without_deleted(_conformed(selected, columns), place, live.deleted)
+                    yield Piece(selected, runs, self._request.options.decimal, typed=True)
+                    place = place.after(table.num_rows)
+
+
+def _origin(column: Column, stored_name: str | None, live: LiveFile) -> Origin:
+    if column.name in live.partition:
+        return live.partition[column.name]
+    return stored_name or (pa.nulls(1, column.type) if column.default is None else column.default)
+
+
+def _conformed(table: Any, columns: list[Column]) -> Any:
+    for position, (stored, column) in enumerate(zip(table.schema.types, columns, strict=True)):
+        if stored != column.type or column.children:
+            array = column.conformed(table.column(position).combine_chunks())
+            table = table.set_column(position, table.field(position).name, array)
+    return table
+
+
+def _without_deleted(
+    table: Any, place: Place, deleted: np.ndarray | None
+) -> tuple[Any, list[tuple[int, Place]]]:
+    if deleted is None:
+        return table, [(0, place)]
+    gone = deleted[slice(*deleted.searchsorted([place.row, place.row + table.num_rows]))] - place.row
+    stays = np.ones(table.num_rows, bool)
+    stays[gone] = False
+    # A place for each run of rows would outweigh the rows, so they count from the first that is live.
+    return table.filter(from_numpy(stays)), [(0, place.among_live(int(deleted.searchsorted(place.row))))]
+
+
+def _bounds(statistics: Any) -> tuple[Any, Any]:
+    if statistics is None or not statistics.has_min_max or statistics.physical_type == "INT96":
+        return None, None
+    try:
+        return statistics.min, statistics.max
+    except (ValueError, OverflowError):  # a time that Python cannot hold
+        return None, None
 
 
 def _tables(file: Any, groups: list[int], columns: list[str], row_bytes: int) -> Iterator[Any]:
@@ -124,25 +192,25 @@ def _even(total: int, most: int) -> int:
 
 
 @contextlib.contextmanager
-def _opened(path: str, *, at_once: bool = False) -> Iterator[Any]:
-    with storage.open_read(path) as stream, reading(path), contextlib.ExitStack() as stack:
+def _opened(file: FileInfo, *, at_once: bool = False) -> Iterator[Any]:
+    path = file.path
+    with storage.open_read(path, file.size) as stream, reading(path), contextlib.ExitStack() as stack:
         # Arrow reads a file that it opened itself without the interpreter's lock. Reading page by page,
         # through a buffer, keeps a huge row group out of memory.
-        # Beam's own buffer is large, and would be filled anew at each step from one column to another.
         if at_once:
             source, buffer_size = pa.BufferReader(stream.read()), 0
         elif storage.is_url(path):
-            source, buffer_size = getattr(stream, "raw", stream), 1 << 20
+            source, buffer_size = stream, 1 << 20
         else:
             source, buffer_size = stack.enter_context(pa.OSFile(path)), 1 << 14
         yield pq.ParquetFile(
-            source, pre_buffer=False, buffer_size=buffer_size, page_checksum_verification=True
+            source,
+            pre_buffer=False,
+            buffer_size=buffer_size,
+            page_checksum_verification=True,
+            # Spark's INT96 would otherwise be nanoseconds, which end in 2262 and wrap around.
+            coerce_int96_timestamp_unit="us",
         )
-
-
-def _header(schema: Any, path: str) -> Header:
-    # pandas stores an index that has no name under these.
-    return Header(["" if name.startswith("__index_level_") else name for name in schema.names], path)
 
 
 def _rows_of_groups(file: Any) -> list[int]:
@@ -157,5 +225,5 @@ def _row_bytes(file: Any, schema: Any, group: int, columns: int) -> int:
         stored = sum(metadata.column(index).num_values for index in range(metadata.num_columns))
         values = stored // metadata.num_rows
     return int(
-        max(8 * values, metadata.total_byte_size * columns // metadata.num_columns // metadata.num_rows)
+        max(1, 8 * values, metadata.total_byte_size * columns // metadata.num_columns // metadata.num_rows)
     )

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
+from flinkml_opt import storage
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk
 from flinkml_opt.errors import UsageError
@@ -16,19 +18,26 @@ from flinkml_opt.storage import FileInfo
 SMALLEST_SPLIT = 1 << 20
 LARGEST_SPLIT = 96 << 20
 # Cutting opens each large file on the driver while every worker waits, and an object store answers slowly.
-_FILES_CUT_AT_ONCE = 32
+_FILES_AT_ONCE = 32
+CSV_OPTIONS = ("delimiter", "quote", "escape", "row_names", "header", "skip_rows", "whole_files")
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
 class Part:
-    """A range of a text file's bytes, or of a Parquet file's row groups. With no `end`, all the rest."""
+    """A range of a file's bytes, or of a Parquet file's row groups. With no `end`, all the rest."""
 
-    path: str
+    file: FileInfo
     size: int
     start: int = 0
     end: int | None = None
     # What the reader worked out about the file while it cut it.
     layout: Any = None
+
+    @property
+    def path(self) -> str:
+        return self.file.path
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,10 @@ class Split:
 
 class Reader(ABC):
     """One format."""
+
+    @property
+    def columns(self) -> list[str]:
+        return []
 
     @abstractmethod
     def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
@@ -70,10 +83,11 @@ def make_splits(
     target = max(total / count, SMALLEST_SPLIT)
     groups: dict[int, list[Part]] = {}
     position = 0
-    with ThreadPoolExecutor(_FILES_CUT_AT_ONCE) as pool:
-        cuts = {f: pool.submit(cut, f, pieces) for f in files if (pieces := round(f.size / target)) > 1}
+    large = {file.path: file for file in files if round(file.size / target) > 1}
+    cuts = on_threads(lambda path: cut(large[path], round(large[path].size / target)), list(large))
+    parts_of = dict(zip(large, cuts, strict=True))
     for file in files:
-        for part in cuts[file].result() if file in cuts else [Part(file.path, file.size)]:
+        for part in parts_of.get(file.path, [Part(file, file.size)]):
             groups.setdefault(int((position + part.size / 2) // target), []).append(part)
             position += part.size
     return [Split(tuple(parts)) for parts in groups.values()]
@@ -81,4 +95,17 @@ def make_splits(
 
 def byte_ranges(file: FileInfo, count: int, layout: Any = None) -> list[Part]:
     edges = [file.size * number // count for number in range(count + 1)]
-    return [Part(file.path, end - start, start, end, layout) for start, end in pairwise(edges)]
+    return [Part(file, end - start, start, end, layout) for start, end in pairwise(edges)]
+
+
+def on_threads(function: Callable[[str], _Result], paths: Sequence[str]) -> list[_Result]:
+    """`map`, with many requests to a store at once."""
+    if not any(map(storage.is_url, paths)):
+        return list(map(function, paths))
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        futures = [pool.submit(copy_context().run, function, path) for path in paths]
+    return [future.result() for future in futures]
+
+
+def fetched_ahead(parts: Sequence[Part]) -> Iterator[Part]:
+    return storage.fetch_ahead(parts, lambda part: part.end is None)

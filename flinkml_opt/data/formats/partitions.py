@@ -1,0 +1,49 @@
+"""Columns that only the names of folders hold, as in `country=NO/`, and the files that `--where` spares."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from flinkml_opt.data.arrow import from_strings
+from flinkml_opt.data.conditions import Condition
+from flinkml_opt.data.tables.selection import Header
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def folder_values(path: str) -> dict[str, str | None]:
+    """The value of each key in the folders of a path. An inner folder overrules an outer one."""
+    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
+    return {
+        unquote(key).strip(): None if value in ("", _NULL) else unquote(value)
+        for key, equals, value in pairs
+        if equals and unquote(key).strip()
+    }
+
+
+def text_cell(value: str | None) -> Any:
+    """An Arrow array of one string."""
+    return pa.nulls(1, pa.string()) if value is None else from_strings([value])
+
+
+def conditions_on(names: Sequence[str], conditions: Iterable[Condition]) -> list[tuple[str, Condition]]:
+    """The conditions that are about one of `names`, each with that name."""
+    header = Header(names, "the input") if conditions else None
+    found = ((header.find(condition.column), condition) for condition in conditions if header)
+    return [(names[position], condition) for position, condition in found if position is not None]
+
+
+def folder_filter(keys: Sequence[str], conditions: Iterable[Condition]) -> Callable[[str], bool]:
+    """Tells the paths whose folders pass the conditions on `keys`."""
+    about_keys = conditions_on(keys, conditions)
+
+    @cache
+    def folder_passes(folder: str) -> bool:
+        values = folder_values(f"{folder}/")
+        # A file outside such folders may hold the column itself.
+        return all(key not in values or test.mask(text_cell(values[key]))[0] for key, test in about_keys)
+
+    return lambda path: folder_passes(path.rpartition("/")[0])
