@@ -14,7 +14,14 @@ if TYPE_CHECKING:
     from flinkml_opt.dataflow.gradient_sum import GradientSum
     from flinkml_opt.dataflow.inference import LinearModelHandler
     from flinkml_opt.dataflow.predict import Predict
-    from flinkml_opt.errors import DivergenceError, FlinkMLError, InputError, NotConvergedError, UsageError
+    from flinkml_opt.errors import (
+        DivergenceError,
+        FlinkMLError,
+        FlinkMLWarning,
+        InputError,
+        NotConvergedError,
+        UsageError,
+    )
     from flinkml_opt.model.model import Model
     from flinkml_opt.objective.blocks import Block
     from flinkml_opt.objective.loss_functions import (
@@ -52,7 +59,7 @@ _NAMES_OF_MODULE = {
     "dataflow.gradient_sum": "GradientSum",
     "dataflow.inference": "LinearModelHandler",
     "dataflow.predict": "Predict",
-    "errors": "DivergenceError FlinkMLError InputError NotConvergedError UsageError",
+    "errors": "DivergenceError FlinkMLError FlinkMLWarning InputError NotConvergedError UsageError",
     "model.model": "Model",
     "objective.blocks": "Block",
     "objective.loss_functions": "GenericLossFunction LinearPrediction LossFunction PredictionFunction",

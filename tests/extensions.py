@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -62,11 +63,17 @@ class Halving(LearningRateMethod):
 
 
 @dataclass(frozen=True)
-class Slow(LogisticLoss):
-    seconds: float = 0.08
+class Held(LogisticLoss):
+    """Once the predictions have this spread, workers wait for as long as the file `hold` exists."""
+
+    folder: str = ""
+    spread: float = 0.3
 
     def loss(self, p, y):
-        time.sleep(self.seconds)
+        if p.std() > self.spread and os.path.exists(f"{self.folder}/hold"):
+            Path(self.folder, "held").touch()
+            while os.path.exists(f"{self.folder}/hold"):
+                time.sleep(0.01)
         return super().loss(p, y)
 
 

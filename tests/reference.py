@@ -55,3 +55,13 @@ def write_libsvm(path, X, y):
     cells = (" ".join(f"{j + 1}:{float(value)!r}" for j, value in enumerate(row) if value) for row in X)
     path.write_text("".join(f"{label:g} {row}\n" for label, row in zip(y, cells, strict=True)))
     return path
+
+
+def write_wide_libsvm(path, X, y, width):
+    """The columns are spread over so many features. Returns where they are."""
+    columns = np.linspace(0, width - 1, X.shape[1]).astype(int)
+    cells = (
+        " ".join(f"{j + 1}:{float(value)!r}" for j, value in zip(columns, row, strict=True)) for row in X
+    )
+    path.write_text("".join(f"{label:g} {row}\n" for label, row in zip(y, cells, strict=True)))
+    return columns

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -42,3 +43,9 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
         time.sleep(0.05)
+
+
+def require_prism():
+    """Beam's own cache holds it, so that no test downloads anything."""
+    cached = Path.home().glob(f".apache_beam/cache/prism/bin/*-v{metadata.version('apache-beam')}-*.zip")
+    require(any(cached), "Prism is not built: run .ci/install-prism")

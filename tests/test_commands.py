@@ -28,7 +28,10 @@ def cli(capsys):
     """Runs a command in this process, and gives its status, its JSON and its stderr."""
 
     def run(words, *more):
-        status = main.run([*words.split(), *map(str, more), "--json"])
+        local = ["--runner=local"] * (
+            words.startswith("sgd") and "--runner" not in words and "per_job" not in words
+        )
+        status = main.run([*words.split(), *map(str, more), *local, "--json"])
         printed = capsys.readouterr()
         return status, json.loads(printed.out or "null"), printed.err
 
@@ -46,7 +49,14 @@ def test_a9a_in_a_process_of_its_own(shared, tmp_path):
     done = run_command("sgd", *flags, env={**os.environ, "TMPDIR": str(tmp_path / "tmp")})
     summary = json.loads(done.stdout)
     assert summary["objective"] == pytest.approx(0.3523246699375, abs=1e-12)
-    expected = {"status": "converged", "iterations": 67, "passes": 68, "rows": 32561, "features": 123}
+    expected = {
+        "engine": "DirectRunner",
+        "status": "converged",
+        "iterations": 67,
+        "passes": 68,
+        "rows": 32561,
+        "features": 123,
+    }
     assert expected.items() <= summary.items()
     assert all(line.startswith(("iteration", "The positive")) for line in done.stderr.splitlines())
     assert Model.load(tmp_path / "model").weights.shape == (123,)
@@ -147,6 +157,11 @@ def test_every_public_table_beats_a_constant(cli, shared, tmp_path, name, flags)
         ("sgd --loss hinge --runner Nonesuch", "Nonesuch"),
         ("sgd --loss hinge --stages_per_job 0", "stages_per_job is 0"),
         ("sgd --loss hinge --parallelism 0", "parallelism is 0"),
+        ("train --parallelism 100000", "at most 1,024 workers"),
+        ("train --parallelism 100000 --runner=FlinkRunner", "at most 1,024 workers"),
+        ("train --runner=local --stages_per_job 2", "no effect on the local runner"),
+        ("train --runner=local --direct_num_workers 2", "no effect on the local runner"),
+        ("train --resume", "--resume needs the --work_dir"),
         ("sgd --loss hinge --output /usr", "folder"),
         ("sgd --loss hinge --output /proc/nowhere/model", "cannot write /proc/nowhere/model"),
         ("sgd --loss hinge --input nothing*", "no file matches"),
@@ -184,6 +199,42 @@ def test_results_never_replace_the_input_or_each_other(cli, rows, flags):
     before = rows.read_text()
     assert cli(f"train --input {rows} {flags.format(rows=rows)}")[0] == 2
     assert rows.read_text() == before
+
+
+@pytest.mark.parametrize("flag", ["--output", "--report"])
+@pytest.mark.parametrize(
+    "content",
+    [b"a,y\n1,2\n", b"1 1:1\n0 2:1\n", b'{"a": 1}\n{"a": 2}\n', b"PAR1\x15\x00", gzip.compress(b"a,y")],
+)
+def test_results_replace_no_other_data_file(cli, rows, flag, content, tmp_path):
+    (tmp_path / "other").write_bytes(content)
+    status, _, message = cli(f"train --input {rows} {flag}", tmp_path / "other")
+    assert (status, (tmp_path / "other").read_bytes()) == (2, content)
+    assert "seems to be data" in message
+
+
+def test_results_replace_their_own_kind_only(cli, rows, tmp_path):
+    model, page = tmp_path / "model.json", tmp_path / "page.html"
+    for _ in range(2):
+        assert cli(f"train --input {rows} --output {model} --report {page}")[0] == 0
+    model.write_text(json.dumps(json.loads(model.read_text()), indent=1, sort_keys=True))
+    assert cli(f"train --input {rows} --report {model}")[0] == 2
+    assert cli(f"train --input {rows} --initial_model {model} --output {model}")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "engine"),
+    [("", "local"), ("--stages_per_job 9", "DirectRunner"), ("--direct_num_workers 1", "DirectRunner")],
+)
+def test_trains_default_runner(cli, rows, flags, engine):
+    assert cli(f"train {flags} --input", rows)[1]["engine"] == engine
+
+
+def test_a_fit_that_memory_cannot_hold_is_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("flinkml_opt.run.memory.memory_limit", lambda: 6e9)
+    (tmp_path / "rows.csv").write_text("town,label\nOslo,1\nTurku,0\n")
+    status, _, message = cli("train --hash_bits 26 --input", tmp_path / "rows.csv")
+    assert status == 2 and "6.0 GB" in message and "--hash_bits" in message
 
 
 def test_the_first_bad_line_is_reported_whichever_worker_is_quickest(cli, tmp_path):

@@ -12,7 +12,7 @@ import pytest
 
 from flinkml_opt import DataOptions, Model, Trainer
 from tests.reference import problem
-from tests.support import ROOT
+from tests.support import ROOT, require_prism
 
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -35,6 +35,8 @@ def program_of(page):
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
 def test_examples_run(page, shared, tmp_path):
+    if "beam.Pipeline()" in page.read_text():
+        require_prism()
     (tmp_path / "data").symlink_to(shared)
     (tmp_path / "examples.py").write_text(program_of(page))
     done = subprocess.run(

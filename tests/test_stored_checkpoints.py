@@ -14,9 +14,11 @@ from scipy import sparse
 import flinkml_opt as fo
 from flinkml_opt.data.tables.rows import chunk_of_rows
 from flinkml_opt.data.vectors import chunks_of_arrays
-from flinkml_opt.dataflow.fitting import fit_on_beam
-from flinkml_opt.dataflow.staging import MemoryFeed
+from flinkml_opt.run.feeds import MemoryFeed
+from flinkml_opt.run.fitting import fit_feed
 from flinkml_opt.run.identity import identity_of
+from flinkml_opt.run.options import RunOptions
+from flinkml_opt.runners import open_executor
 from tests.reference import problem
 
 STORED = Path(__file__).parent / "checkpoints_1"
@@ -37,7 +39,9 @@ RUNS = {
 def run(name, work_dir, **running):
     optimizer, chunks = RUNS[name]
     feed = MemoryFeed(chunks, fo.DataOptions())
-    return fit_on_beam(optimizer.method(), feed, None, None, work_dir=work_dir, resume=True, **running)
+    options = RunOptions(work_dir=work_dir, resume=True, **running)
+    with open_executor(options) as executor:
+        return fit_feed(optimizer.method(), feed, executor, options)
 
 
 def stopped_run(name, work_dir):
@@ -46,13 +50,14 @@ def stopped_run(name, work_dir):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run(name, work_dir, stages_per_job=1, on_progress=stop)
+        run(name, work_dir, on_progress=stop)
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_stored_checkpoint_resumes(name, tmp_path):
+@pytest.mark.parametrize("running", [{}, {"stages_per_job": 20}], ids=["local", "direct"])
+def test_a_stored_checkpoint_resumes(name, running, tmp_path):
     shutil.copytree(STORED / name, tmp_path / "work")
-    fit, (optimizer, chunks) = run(name, tmp_path / "work"), RUNS[name]
+    fit, (optimizer, chunks) = run(name, tmp_path / "work", **running), RUNS[name]
     assert fit.summary["resumed_from"]["pass"] == 3
     unbroken = optimizer.fit_chunks(chunks, fo.DataOptions()).solution
     assert fit.solution.objective == pytest.approx(unbroken.objective, rel=1e-4)

@@ -27,17 +27,15 @@ class _Stderr(logging.Handler):
 
 @contextlib.contextmanager
 def logging_to_stderr() -> Iterator[None]:
-    """Show this package's messages, and no library's."""
-    ours, silence = _Stderr(), logging.NullHandler()
+    """Show this package's messages."""
+    ours = _Stderr()
     _log.addHandler(ours)
     _log.setLevel(logging.INFO)
-    logging.root.addHandler(silence)  # with none, Beam would add one that prints
     try:
         yield
     finally:
         _log.removeHandler(ours)
         _log.setLevel(logging.NOTSET)
-        logging.root.removeHandler(silence)
 
 
 def set_quiet(quiet: bool) -> None:

@@ -56,22 +56,23 @@ def run(args: argparse.Namespace) -> int:
     if args.baseline is None:
         for name in ("metric", "margin", "allow_drift"):
             flags.refuse(args, name, "without --baseline")
-    options = flags.pipeline_options(args)
+    running = flags.run_options(args)
     from flinkml_opt import storage
     from flinkml_opt.model.metrics.gate import Gate
     from flinkml_opt.model.model import Model
     from flinkml_opt.run.scoring.evaluate import evaluate_files
+    from flinkml_opt.runners import open_executor
 
     if args.report:
         storage.refuse_to_replace(args.report, flags.given(args, "model", "baseline").values())
-    model, extras = Model.load(args.model), flags.given(args, "report", "work_dir")
-    if args.baseline is not None:
-        extras["baseline"] = Model.load(args.baseline)
-        extras["gate"] = Gate.between(
-            model, extras["baseline"], args.metric, args.margin, column_list(args.allow_drift)
-        )
-    with console.showing_progress():
-        summary = evaluate_files(model, args.input, data_flags.data_options(args), options, **extras)
+    with open_executor(running) as executor, console.showing_progress():
+        model, extras = Model.load(args.model), flags.given(args, "report", "work_dir")
+        if args.baseline is not None:
+            extras["baseline"] = Model.load(args.baseline)
+            extras["gate"] = Gate.between(
+                model, extras["baseline"], args.metric, args.margin, column_list(args.allow_drift)
+            )
+        summary = evaluate_files(model, args.input, data_flags.data_options(args), executor, **extras)
     if summary["weight_column"] and args.weight is None:
         _log.info("The rows are weighted by %r, as in training.", summary["weight_column"])
     log_warnings(summary)

@@ -29,23 +29,25 @@ def run(args: argparse.Namespace) -> int:
     extension = os.path.splitext(args.output)[1].lower()
     if extension not in (".onnx", ".csv"):
         raise UsageError(f"--output is {args.output}, and must end in .onnx or .csv")
-    if args.beam_flags:
-        _use_beam_flags(args)
+    stores = _stores(args)
     from flinkml_opt.model.model import Model
 
     output = storage.absolute(args.output)
     storage.refuse_to_replace(output, [args.model])
-    storage.check_writable(output)
-    if extension == ".onnx":
-        flags.refuse(args, "verbatim", "on ONNX")
-        from flinkml_opt.model.export.onnx import write_onnx
+    with storage.using(stores):
+        storage.check_writable(output)
+        if extension == ".onnx":
+            flags.refuse(args, "verbatim", "on ONNX")
+            from flinkml_opt.model.export.onnx import write_onnx
 
-        write_onnx(model := Model.load(args.model), output)
-        escaped = 0
-    else:
-        from flinkml_opt.model.export.spreadsheet import write_coefficients
+            write_onnx(model := Model.load(args.model), output)
+            escaped = 0
+        else:
+            from flinkml_opt.model.export.spreadsheet import write_coefficients
 
-        escaped = write_coefficients(model := Model.load(args.model), output, verbatim=bool(args.verbatim))
+            escaped = write_coefficients(
+                model := Model.load(args.model), output, verbatim=bool(args.verbatim)
+            )
     log_escapes(escaped)
     if args.json:
         console.print_json(
@@ -56,10 +58,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _use_beam_flags(args: argparse.Namespace) -> None:
+def _stores(args: argparse.Namespace) -> storage.Settings:
     for name in (word.partition("=")[0] for word in args.beam_flags):
         if name in ("--runner", "--parallelism"):
             raise UsageError(f"{name} has no effect: export runs no job")
-    flags.pipeline_options(args)
-    if not (storage.is_url(args.model) or storage.is_url(args.output)):
+    running = flags.run_options(args)
+    if args.beam_flags and not (storage.is_url(args.model) or storage.is_url(args.output)):
         raise UsageError(f"{args.beam_flags[0].partition('=')[0]} has no effect on local files")
+    return running.stores or storage.Settings.from_options(running.options)

@@ -2,10 +2,12 @@
 
 import argparse
 import logging
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from flinkml_opt.cli import console, data_flags, flags
 from flinkml_opt.errors import UsageError
+from flinkml_opt.run.options import RunOptions
 
 if TYPE_CHECKING:
     from flinkml_opt.optimizers.base import Optimizer
@@ -30,19 +32,20 @@ def is_example(args: argparse.Namespace) -> bool:
     return not args.input
 
 
-def fit_and_report(optimizer: "Optimizer", args: argparse.Namespace, options: Any) -> int:
-    running = flags.given(args, "output", "report", "work_dir", "stages_per_job", "resume")
+def fit_and_report(optimizer: "Optimizer", args: argparse.Namespace, running: RunOptions) -> int:
     with console.showing_progress() as on_progress:
-        running.update(options=options, on_progress=on_progress)
+        running = replace(running, on_progress=on_progress, **flags.given(args, "output", "report"))
         if is_example(args):
             fit = _fit_example(optimizer, args, running)
         else:
-            running.update(flags.given(args, "initial_model", "validation"))
-            fit = optimizer.fit(args.input, data_flags.data_options(args), **running)
+            inputs = flags.given(args, "initial_model", "validation")
+            fit = optimizer.fit(args.input, data_flags.data_options(args), **inputs, **vars(running))
+    for table in fit.summary.get("tables", ()):
+        _log.info(
+            "Read version %s of the %s table %s.", table["version"], table["format"].title(), table["path"]
+        )
     for message in fit.messages:
         _log.info("%s", message)
-    for warning in fit.warnings:
-        _log.warning("%s", warning)
     if args.json:
         console.print_json({**fit.summary, **flags.given(args, "output", "report")})
     elif not args.quiet:
@@ -50,12 +53,13 @@ def fit_and_report(optimizer: "Optimizer", args: argparse.Namespace, options: An
     return 0
 
 
-def _fit_example(optimizer: "Optimizer", args: argparse.Namespace, running: dict[str, Any]) -> "Fit":
+def _fit_example(optimizer: "Optimizer", args: argparse.Namespace, running: RunOptions) -> "Fit":
     import numpy as np
 
     from flinkml_opt.data.vectors import chunks_of_arrays
-    from flinkml_opt.dataflow.fitting import fit_on_beam
-    from flinkml_opt.dataflow.staging import MemoryFeed
+    from flinkml_opt.run.feeds import MemoryFeed
+    from flinkml_opt.run.fitting import fit_feed
+    from flinkml_opt.runners import open_executor
 
     for name in data_flags.FILE_FLAGS.split():
         flags.refuse(args, name, "without --input")
@@ -66,14 +70,18 @@ def _fit_example(optimizer: "Optimizer", args: argparse.Namespace, running: dict
     signal = features @ np.linspace(-1.0, 1.0, _EXAMPLE_FEATURES) + random.logistic(size=_EXAMPLE_ROWS) / 2
     labels = np.exp(signal / 4) if method.task == "regression" else np.sign(signal)
     feed = MemoryFeed(chunks_of_arrays(features, labels), data_flags.data_options(args))
-    return fit_on_beam(method, feed, None, **running)
+    with open_executor(running) as executor:
+        return fit_feed(method, feed, executor, running)
 
 
 def _describe(summary: dict[str, Any], output: str | None) -> str:
     ending = "Converged" if summary["status"] == "converged" else "Stopped at the limit"
+    where = f"Jobs on {summary['engine']}: {summary['jobs']}."
+    if summary["engine"] == "local":
+        where = f"Threads of the local runner: {summary['parallelism']}."
     return (
         f"{ending} after iteration {summary['iterations']}, with objective {summary['objective']:.13g}.\n"
         f"Rows: {summary['rows']:,}. Features: {summary['features']:,}. Passes: {summary['passes']}. "
-        f"Jobs on {summary['engine']}: {summary['jobs']}.\n"
+        f"{where}\n"
         + (f"The model is in {output}." if output else "The model was not saved: --output names its file.")
     )

@@ -1,11 +1,15 @@
 """Flags that commands share. Nothing heavy is imported here, so that `--help` is quick."""
 
 import argparse
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from flinkml_opt.dataflow.engines.spelling import unknown_flag
 from flinkml_opt.errors import UsageError
+from flinkml_opt.run.options import MOST_WORKERS_IN_A_PROCESS, RunOptions
+
+_OF_DIRECT_RUNNER = ("--direct_", "--no_direct_")
 
 
 class Parser(argparse.ArgumentParser):
@@ -18,7 +22,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
-    """What the command does not know is Beam's, and stays in `args.beam_flags` for `pipeline_options`."""
+    """What the command does not know is Beam's, and stays in `args.beam_flags` for `run_options`."""
     args, args_left = parser.parse_known_args(_with_numbers_attached(argv))
     args.beam_flags, args.known_flags = args_left, [flag[2:] for flag in parser._option_string_actions]
     if args_left and not hasattr(args, "work_dir"):
@@ -50,8 +54,9 @@ def add_running_flags(parser: argparse.ArgumentParser) -> Any:
     """`--work_dir`, and leave to pass Beam's flags. Returns their group."""
     group = parser.add_argument_group(
         "running",
-        "All of Beam's flags apply too: --runner=FlinkRunner, --parallelism N, --flink_master HOST:PORT, "
-        "--flink_version 1.20, --environment_type EXTERNAL, --s3_endpoint_url URL, ...",
+        "--runner is local (threads, without Beam), DirectRunner, FlinkRunner or another of Beam's. The "
+        "default is DirectRunner for sgd, and else local. All of Beam's flags apply too: --parallelism N, "
+        "--flink_master HOST:PORT, --environment_type EXTERNAL, --s3_endpoint_url URL, ...",
     )
     group.add_argument(
         "--work_dir", metavar="DIR", help="for staged data and checkpoints (default: a temporary folder)"
@@ -69,12 +74,35 @@ def refuse(args: argparse.Namespace, name: str, reason: str) -> None:
         raise UsageError(f"--{name} has no effect {reason}")
 
 
-def pipeline_options(args: argparse.Namespace) -> Any:
-    """Beam's flags as `PipelineOptions`, with its file systems set up. This imports Beam."""
-    if any("flink" in flag.lower() for flag in args.beam_flags):
+def run_options(args: argparse.Namespace, default_runner: str = "local") -> RunOptions:
+    """Beam is imported only for a runner of its own, or for a flag that only it can check."""
+    from flinkml_opt.storage import Settings
+
+    parser = Parser(add_help=False, prog="flinkml-opt")
+    parser.add_argument("--runner")
+    parser.add_argument("--parallelism", type=int, default=-1)
+    stores, others = Settings.from_flags(args.beam_flags)
+    chosen, others = parser.parse_known_args(others)
+    running = RunOptions(
+        parallelism=None if chosen.parallelism == -1 else chosen.parallelism,
+        stores=stores,
+        **given(args, "work_dir", "stages_per_job", "resume"),
+    )
+    wants_direct = running.stages_per_job or any(flag.startswith(_OF_DIRECT_RUNNER) for flag in others)
+    runner = chosen.runner or ("DirectRunner" if wants_direct else default_runner)
+    if runner.lower() == "local" and not (others or wants_direct):
+        return running
+    if "flink" in runner.lower() and chosen.parallelism <= MOST_WORKERS_IN_A_PROCESS:
         from flinkml_opt.dataflow.engines.flink.server import prestart
 
         prestart(args.beam_flags)
-    from flinkml_opt.dataflow.engines.selection import options_of_command
+    from apache_beam.options.pipeline_options import PipelineOptions
 
-    return options_of_command(args.beam_flags, args.known_flags)
+    from flinkml_opt.dataflow.engines.selection import check_options
+
+    options = PipelineOptions([*args.beam_flags, f"--runner={runner}"])
+    check_options(options, args.known_flags)
+    return dataclasses.replace(running, options=options, stores=None)
+
+
+pipeline_options = run_options

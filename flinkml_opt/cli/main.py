@@ -14,7 +14,6 @@ from typing import NoReturn
 from flinkml_opt import __version__
 from flinkml_opt.cli import console
 from flinkml_opt.cli.flags import Parser, parse
-from flinkml_opt.cli.imports import trim_imports
 from flinkml_opt.cli.process import tune_process
 from flinkml_opt.errors import FlinkMLError, keeping_flags
 
@@ -40,7 +39,6 @@ def main(command: str | None = None) -> NoReturn:
     # Registered first, so it runs last. Freeing every module one by one would take longer than a small fit.
     atexit.register(lambda: _leave(status))
     tune_process()
-    trim_imports(sys.argv)
     signal.signal(signal.SIGTERM, _terminate)
     try:
         status = run([command, *sys.argv[1:]] if command else sys.argv[1:])

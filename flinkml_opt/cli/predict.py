@@ -27,21 +27,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = flags.pipeline_options(args)
+    running = flags.run_options(args)
     from flinkml_opt import storage
     from flinkml_opt.model.model import Model
     from flinkml_opt.run.scoring.output import Output
     from flinkml_opt.run.scoring.predict import predict_files
+    from flinkml_opt.runners import open_executor
 
     output = Output(args.output, args.shards, args.verbatim)
     storage.refuse_to_replace(output.path, [args.model])
-    with console.showing_progress():
+    with open_executor(running) as executor, console.showing_progress():
         summary = predict_files(
             Model.load(args.model),
             args.input,
             output,
             data_flags.data_options(args),
-            options,
+            executor,
             keep=column_list(args.keep),
             prefix=args.prefix,
             work_dir=args.work_dir,

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import logging
 import os
 import resource
 
@@ -13,6 +14,8 @@ _MALLOC_SETTINGS = {-1: 128 << 20, -2: 16 << 20, -4: 0, -8: 1}
 def tune_process() -> None:
     # Importing Beam makes millions of objects that stay, and the default would search them again and again.
     gc.set_threshold(100_000)
+    # With no handler, Beam would add one, and print as it stops its servers at the exit.
+    logging.root.addHandler(logging.NullHandler())
     # The workers are the threads, and BLAS's idle ones would spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's allocator reserves a gigabyte at a time, which `ulimit -d` and `-v` count as used.

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from flinkml_opt.cli import data_flags, fitting
-from flinkml_opt.cli.flags import given, pipeline_options, refuse
+from flinkml_opt.cli.flags import given, refuse, run_options
 from flinkml_opt.cli.objective_flags import LOSS_NAMES, add_objective_flags, objective_parameters
 from flinkml_opt.errors import UsageError
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = pipeline_options(args)
+    running = run_options(args, default_runner="DirectRunner")
     if args.loss is None:
         if not fitting.is_example(args):
             raise UsageError(f"--loss is needed: {LOSS_NAMES}, or package.module:Class")
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         **objective_parameters(args),
         **given(args, "iterations", "learning_rate", "convergence_threshold", "batch_fraction"),
     )
-    return fitting.fit_and_report(optimizer, args, options)
+    return fitting.fit_and_report(optimizer, args, running)
 
 
 def _schedule(args: argparse.Namespace) -> Any:

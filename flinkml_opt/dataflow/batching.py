@@ -1,14 +1,18 @@
 """Single elements into chunks."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
+import apache_beam as beam
+import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
 from flinkml_opt.data.matrices import matrix_bytes
+from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk
+from flinkml_opt.data.tables.rows import chunk_of_rows, chunks_of_table
 from flinkml_opt.data.vectors import VectorChunk, joined_chunks
-from flinkml_opt.dataflow.spreading import StatelessDoFn
 from flinkml_opt.serialization import Packed
 
 _MOST_ROWS = 1 << 16
@@ -17,7 +21,7 @@ _MOST_ROWS = 1 << 16
 _FEW_ROWS = 320
 
 
-class MakeChunks(StatelessDoFn):
+class MakeChunks(beam.DoFn):
     """Emits `finish(chunk)` for about every `chunk_bytes` of elements, as `to_chunk(elements)` packs them."""
 
     def __init__(
@@ -61,3 +65,22 @@ class MakeChunks(StatelessDoFn):
     def _join(self) -> list[Any]:
         parts, self._parts, self._part_bytes = self._parts, [], 0
         return [self._finish(joined_chunks(parts))] if parts else []
+
+
+class MakeTableChunks(MakeChunks):
+    """For rows with named fields, and for Arrow tables and record batches of many."""
+
+    def __init__(self, options: DataOptions, chunk_bytes: int) -> None:
+        super().__init__(partial(chunk_of_rows, options=options), chunk_bytes)
+        self._options = options
+
+    def process(self, element: Any) -> Any:
+        if not isinstance(element, pa.Table | pa.RecordBatch):
+            return super().process(element)
+        step = max(1, element.num_rows * self._chunk_bytes // max(element.nbytes, 1))
+        slices = (element.slice(start, step) for start in range(0, element.num_rows, step))
+        return (chunk for rows in slices for chunk in chunks_of_table(rows, self._options))
+
+
+def in_one_window(rows: Any) -> Any:
+    return rows if rows.windowing.is_default() else rows | beam.WindowInto(beam.window.GlobalWindows())

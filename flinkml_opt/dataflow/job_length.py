@@ -1,40 +1,40 @@
 """How many stages to chain in the next job."""
 
-from dataclasses import dataclass
+import shutil
 
 from flinkml_opt.dataflow.engines.base import Engine
+from flinkml_opt.run.partitions import StagedInput
+from flinkml_opt.solvers.base import Method, Progress
 
-# Workers elsewhere save a checkpoint only as a job ends, so a failure costs up to this much work.
-_JOB_SECONDS = 60.0
-# Until a job has been timed: a slow worker's pace over its share of the input.
-_BYTES_PER_SECOND = 200e6
+# A failure loses the job under way, so one lasts about this many times its own price, within these bounds.
+_PRICES_IN_A_JOB = 30
+_LEAST_SECONDS, _MOST_SECONDS = 3.0, 600.0
+# Until a job has been timed: a slow worker's pace over its staged rows.
+_BYTES_PER_SECOND = 2e9
+_STORE_BYTES_PER_SECOND = 50e6
+# No file of a job is removed before it ends, and they may take this share of the free disk.
+_DISK_SHARE = 0.25
 
 
-@dataclass
 class JobLength:
-    engine: Engine
-    fixed: int | None
-    pass_seconds: float
+    def __init__(self, engine: Engine, staged: StagedInput, method: Method, state_bytes: int) -> None:
+        self._costs, self._method, self._disk = engine.costs, method, staged.workspace.disk
+        self._pass_seconds = staged.dataset.nbytes / engine.parallelism / _BYTES_PER_SECOND
+        self._pass_bytes = state_bytes * (2 + engine.parallelism // 2)
+        # Without a shared disk, the state goes to the store and back between two jobs.
+        moving = 0.0 if self._disk else 2 * state_bytes / _STORE_BYTES_PER_SECOND
+        self._price = self._costs.job_seconds + moving
 
-    @classmethod
-    def for_input(cls, engine: Engine, fixed: int | None, input_bytes: int) -> "JobLength":
-        return cls(engine, fixed, input_bytes / engine.parallelism / _BYTES_PER_SECOND)
-
-    def stages(self, likely_passes: int, most_passes: int) -> int | None:
-        """None for a job that loops until the solver stops."""
-        if self.fixed:
-            return min(self.fixed, most_passes)
-        if self.engine.loops:
-            return None
-        costs = self.engine.costs
-        # Stages that turn out idle are insurance against one more job, and worth half its price.
-        spare = min(int(costs.job_seconds / costs.stage_seconds / 2), likely_passes)
-        stages = min(likely_passes + spare, most_passes, costs.most_stages)
-        if not self.engine.in_process:
-            budget = max(_JOB_SECONDS, 10 * costs.job_seconds)
-            stages = min(stages, int(budget / (self.pass_seconds + costs.stage_seconds)))
-        return max(stages, 1)
+    def stages(self, progress: Progress) -> int:
+        likely = progress.passes_left if progress.passes else self._method.likely_passes
+        # Stages that turn out idle are insurance against one more job, and worth its price.
+        stages = min(likely + self._price / self._costs.stage_seconds, self._costs.most_stages)
+        seconds = min(max(_PRICES_IN_A_JOB * self._price, _LEAST_SECONDS), _MOST_SECONDS)
+        stages = min(stages, seconds / max(self._pass_seconds, self._costs.stage_seconds))
+        if self._disk:
+            stages = min(stages, _DISK_SHARE * shutil.disk_usage(self._disk).free / self._pass_bytes)
+        return max(int(stages), 1)
 
     def record(self, passes: int, seconds: float) -> None:
         if passes:
-            self.pass_seconds = max(seconds - self.engine.costs.job_seconds, 0.0) / passes
+            self._pass_seconds = max(seconds - self._price, 0.0) / passes

@@ -1,21 +1,24 @@
 """Training on rows of a table, as a transform."""
 
-from functools import partial
+import logging
 from typing import Any
 
 import apache_beam as beam
 
 from flinkml_opt.data.options import DataOptions
-from flinkml_opt.data.tables.rows import chunk_of_rows
-from flinkml_opt.dataflow.lazy import FitLazily
+from flinkml_opt.dataflow.batching import MakeTableChunks
+from flinkml_opt.dataflow.lazy import CHUNK_BYTES, FitLazily
 from flinkml_opt.model.model import Model
 from flinkml_opt.optimizers.base import Optimizer
 from flinkml_opt.optimizers.trainer import Trainer
+from flinkml_opt.run.outcome import Fit
 from flinkml_opt.run.planning import WarmStart
+
+_log = logging.getLogger(__name__)
 
 
 class Train(beam.PTransform):
-    """From dicts, `beam.Row`s or named tuples to a PCollection with one `Model`.
+    """From dicts, `beam.Row`s, named tuples or Arrow batches to a PCollection with one `Model`.
 
     `optimizer` is by default `Trainer()`. Further keywords are those of `DataOptions`, such as `ignore`.
     """
@@ -29,10 +32,16 @@ class Train(beam.PTransform):
     ) -> None:
         super().__init__()
         self._options = DataOptions(label=label, **columns)
-        self._method = (optimizer or Trainer()).method()
+        self._method = (optimizer or Trainer()).method_for(self._options)
         self._warm = initial_model and WarmStart.of(initial_model)
 
-    def expand(self, rows: Any) -> Any:
-        to_chunk = partial(chunk_of_rows, options=self._options)
-        fits = rows | FitLazily(self._method, to_chunk, self._options, self._warm)
-        return fits | "Model" >> beam.Map(lambda fit: fit.model)
+    def expand(self, rows: Any) -> beam.PCollection[Model]:
+        chunking = MakeTableChunks(self._options, CHUNK_BYTES)
+        fits = rows | FitLazily(self._method, chunking, self._options, self._warm)
+        return fits | "Model" >> beam.Map(_model_of)
+
+
+def _model_of(fit: Fit) -> Model:
+    for warning in fit.warnings:
+        _log.warning("%s", warning)
+    return fit.model

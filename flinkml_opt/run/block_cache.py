@@ -2,19 +2,18 @@
 
 import contextlib
 import os
-import resource
 import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from flinkml_opt.objective.blocks import Block
+from flinkml_opt.run.memory import address_space_limit, memory_limit
 from flinkml_opt.run.stored import load
 from flinkml_opt.serialization import Packed
 
@@ -22,7 +21,6 @@ from flinkml_opt.serialization import Packed
 _MOST_BLOCKS = 20_000
 # What solvers may keep in a block's memo.
 _MEMO_BYTES_PER_ROW = 16
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -84,13 +82,12 @@ class BlockCache:
 @cache
 def block_cache() -> BlockCache:
     """The cache of this process. It takes a quarter of the memory, and half of the free space in TMPDIR."""
-    memory = min(_physical_memory(), _limit(resource.RLIMIT_DATA), *_cgroup_limits()) / 4
     disk = shutil.disk_usage(tempfile.gettempdir()).free / 2
     return BlockCache(
         Budget(
-            _megabytes("FLINKML_OPT_BLOCK_MEMORY_MB", memory),
+            _megabytes("FLINKML_OPT_BLOCK_MEMORY_MB", memory_limit() / 4),
             _megabytes("FLINKML_OPT_BLOCK_DISK_MB", disk),
-            _limit(resource.RLIMIT_AS) / 8,
+            address_space_limit() / 8,
         )
     )
 
@@ -117,20 +114,6 @@ def _spilled(block: Block) -> Block:
         file.flush()
         features, labels, row_weights, groups = load(file.name)
     return Block(features, labels, row_weights, block.first_row, block.held_out, groups)
-
-
-def _physical_memory() -> float:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-def _limit(kind: int) -> float:
-    soft, _ = resource.getrlimit(kind)
-    return np.inf if soft == resource.RLIM_INFINITY else soft
-
-
-def _cgroup_limits() -> list[float]:
-    texts = [Path(path).read_text().strip() for path in _CGROUP_LIMITS if os.path.exists(path)]
-    return [float(text) for text in texts if text.isdigit()]
 
 
 def _megabytes(variable: str, default: float) -> float:

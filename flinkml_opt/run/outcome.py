@@ -1,4 +1,4 @@
-"""What a fit gives back, on any engine or in memory. It needs no Beam."""
+"""What a fit gives back, on any engine or in memory."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import Any
 from flinkml_opt.data.source import Plan
 from flinkml_opt.errors import UsageError, for_reader
 from flinkml_opt.model.model import Model
-from flinkml_opt.objective.loss_functions import LossFunction, linear_partial_loss
+from flinkml_opt.objective.loss_functions import linear_partial_loss
 from flinkml_opt.solvers.base import Solution
 
 
@@ -15,7 +15,6 @@ from flinkml_opt.solvers.base import Solution
 class Fit:
     solution: Solution
     plan: Plan
-    loss_function: LossFunction
     # How it ran: the engine, the jobs, and where it resumed.
     run: dict[str, Any] = field(default_factory=dict)
 
@@ -35,7 +34,7 @@ class Fit:
 
     @cached_property
     def model(self) -> Model:
-        if (partial_loss := linear_partial_loss(self.loss_function)) is None:
+        if (partial_loss := linear_partial_loss(self.solution.loss_function)) is None:
             raise UsageError("only a loss with linear prediction can be saved as a model")
         training = {**self._facts, "objective_history": self.solution.objective_history}
         return Model.of(self.solution.weight_vector, self.plan.encoding, partial_loss, training)

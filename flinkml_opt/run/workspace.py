@@ -4,22 +4,26 @@ import contextlib
 import dataclasses
 import json
 import logging
+import os
 import re
 import secrets
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from flinkml_opt import storage
-from flinkml_opt.dataflow.engines.base import Engine
 from flinkml_opt.errors import DivergenceError, FlinkMLError, InputError, StorageError, UsageError
-from flinkml_opt.run.checkpoints import load_checkpoint
 from flinkml_opt.run.claims import claim
 from flinkml_opt.scratch import scratch_directory
 
 MANIFEST = "manifest.json"
 _RUN_FOLDER = re.compile(r"/(flinkml-run-[0-9a-f]{16})/")
+_CHECKPOINT = re.compile(r"/pass-(\d+)$")
 _ABANDONED_SECONDS = 7 * 24 * 3600
+_OWN_FOLDER, _OWN_FOLDER_SECONDS = "flinkml-opt-rows-", 24 * 3600
 
 _log = logging.getLogger(__name__)
 
@@ -39,46 +43,88 @@ class RunIdentity:
 @dataclass(frozen=True)
 class Workspace:
     folder: str
+    # A folder on a disk that the driver and all workers see, if there is one. It is `folder` if that can be.
+    disk: str | None
     # Whether it outlives a failure, so that checkpoints are worth writing.
     lasting: bool = False
     # Whether it holds the work of an earlier run.
     inherited: bool = False
 
+    @property
+    def shared(self) -> str:
+        """The nearest folder that the driver and all workers see."""
+        return self.disk or self.folder
+
+    @property
+    def dataset_path(self) -> str:
+        return storage.join(self.folder, "dataset")
+
+    def chunk_folder(self, on_workers: bool) -> str:
+        return (self.disk or self.own_folder()) if on_workers else self.folder
+
+    def own_folder(self) -> str:
+        """The run's folder on the disk of the worker that asks. It is made if need be."""
+        path = storage.join(tempfile.gettempdir(), _OWN_FOLDER + self.folder.rpartition("-")[2])
+        storage.make_private_folder(path, parents=False)
+        if os.lstat(path).st_uid != os.getuid():
+            raise StorageError(f"cannot use {path}: it is another user's")
+        return path
+
+    def checkpoint_path(self, passes: int) -> str:
+        storage.make_private_folder(folder := storage.join(self.folder, "checkpoints"), parents=False)
+        return storage.join(folder, f"pass-{passes}")
+
+    def checkpoints(self) -> dict[int, str]:
+        """By their pass. Every run in a folder computes the same states, so the last is the best."""
+        paths = [file.path for file in storage.list_files(storage.join(self.folder, "checkpoints"))]
+        return {int(found[1]): path for path in paths if (found := _CHECKPOINT.search(path))}
+
 
 @contextlib.contextmanager
 def open_workspace(
-    engine: Engine, work_dir: str | None, identity: RunIdentity | None = None
+    in_process: bool, work_dir: str | None, identity: RunIdentity | None = None
 ) -> Iterator[Workspace]:
     """Yield a private folder that workers can see. With `identity`, it may be a stopped run's.
 
     The folder is removed at the end, unless the run has an identity and could be resumed.
     """
-    if work_dir is None:
-        if not engine.in_process:
-            raise UsageError(
-                "the workers run in other processes, and need a --work_dir that they and the driver can see"
-            )
-        with scratch_directory() as path:
-            yield Workspace(str(path))
-        return
-    with contextlib.ExitStack() as claims:
+    with contextlib.ExitStack() as stack:
+        if work_dir is None:
+            if not in_process:
+                raise UsageError(
+                    "the workers are other processes, and need a --work_dir that they and the driver can see"
+                )
+            folder = str(stack.enter_context(scratch_directory()))
+            yield Workspace(folder, folder)
+            return
         root = storage.absolute(work_dir)
-        folder = _take_over(root, identity, claims)
-        inherited = folder is not None
-        workspace = Workspace(folder or _create(root, identity, claims), identity is not None, inherited)
+        inherited = _take_over(root, identity, stack)
+        folder = inherited or _create(root, identity, stack)
+        disk: str | None = folder
+        if storage.is_url(folder):
+            disk = str(stack.enter_context(scratch_directory())) if in_process else None
+        workspace = Workspace(folder, disk, identity is not None, inherited is not None)
         try:
             yield workspace
         except BaseException as error:
             with contextlib.suppress(FlinkMLError):
-                if identity is None or not _is_worth_keeping(workspace.folder, error):
-                    _discard(workspace.folder)
+                if identity is None or not _is_worth_keeping(workspace, error):
+                    _discard(folder)
             raise
-        _discard(workspace.folder)
+        _discard(folder)
 
 
-def _is_worth_keeping(folder: str, error: BaseException) -> bool:
+def remove_abandoned_own_folders() -> None:
+    """A run that is killed cannot tell its workers to clear up. To lose a live folder only costs time."""
+    for path in Path(tempfile.gettempdir()).glob(f"{_OWN_FOLDER}*"):
+        with contextlib.suppress(OSError):
+            if time.time() - path.lstat().st_mtime > _OWN_FOLDER_SECONDS:
+                shutil.rmtree(path)
+
+
+def _is_worth_keeping(workspace: Workspace, error: BaseException) -> bool:
     if isinstance(error, StorageError):  # half-staged data must not keep a disk full
-        return load_checkpoint(folder) is not None
+        return bool(workspace.checkpoints())
     return not isinstance(error, InputError | DivergenceError)
 
 
@@ -137,8 +183,13 @@ def _runs(root: str) -> Iterator[tuple[str, dict[str, object], float]]:
             written[match[1]] = max(written.get(match[1], 0.0), file.modified)
     for name, when in sorted(written.items(), key=lambda item: -item[1]):
         folder, manifest = storage.join(root, name), {}
-        with contextlib.suppress(FlinkMLError, ValueError):  # it may be starting, or going away
+        try:
             manifest = json.loads(storage.read_bytes(storage.join(folder, MANIFEST)))
+        except ValueError:  # it is damaged, or its run is starting or going away
+            pass
+        except StorageError:
+            if storage.exists(storage.join(folder, MANIFEST)):
+                raise  # to start afresh would throw its checkpoint away
         yield folder, manifest, time.time() - when
 
 

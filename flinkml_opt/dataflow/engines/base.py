@@ -25,8 +25,6 @@ class Engine(ABC):
     parallelism: int
     # Whether workers are threads of this process, and so see its memory and its local files.
     in_process: bool
-    # Whether a job may hold a `Repeat`, and so run any number of passes.
-    loops = False
 
     @property
     def most_stages(self) -> int:

@@ -1,6 +1,7 @@
-"""DirectRunner: Beam's in-process engine, with a thread for each core."""
+"""DirectRunner: Beam's `FnApiRunner`, with a thread for each core."""
 
 import logging
+import os
 import shutil
 import threading
 from collections.abc import Callable
@@ -8,66 +9,60 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options import pipeline_options as groups
-from apache_beam.runners.portability.fn_api_runner import fn_runner
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from flinkml_opt.dataflow.engines.base import Costs, Engine
-from flinkml_opt.dataflow.engines.flags import given_in, refuse_unknown_flags
-from flinkml_opt.dataflow.engines.looping import LoopingRunner
-from flinkml_opt.dataflow.engines.shortcuts import stop_timing_transforms, with_remembered_views
+from flinkml_opt.dataflow.engines.flags import given_in
 from flinkml_opt.errors import UsageError
 from flinkml_opt.threads import available_cores
 
 # Beam's planner recurses once for each stage, and Python's stack ends near 200 of them.
 MOST_STAGES = 150
-# For workers in other processes, which each job starts anew. With threads, one job loops to the end.
-_COSTS = Costs(job_seconds=1.5, stage_seconds=0.025, most_stages=24)
-
-# The advice against in-memory workers is for code that holds the GIL, which NumPy and Arrow release.
-logging.getLogger(fn_runner.__name__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))
+_COSTS_OF_THREADS = Costs(job_seconds=0.1, stage_seconds=0.04, most_stages=40)
+# Each job starts its processes anew.
+_COSTS_OF_PROCESSES = Costs(job_seconds=1.5, stage_seconds=0.04, most_stages=40)
+_has_run_in: set[int] = set()
 
 
 class DirectEngine(Engine):
     name = "DirectRunner"
-    costs = _COSTS
     most_stages = MOST_STAGES
 
-    def __init__(self, options: groups.PipelineOptions) -> None:
-        self._options = with_remembered_views(options)
-        direct = self._options.view_as(groups.DirectOptions)
-        workers = direct.direct_num_workers if "direct_num_workers" in given_in(options, type(direct)) else 0
-        self.parallelism = asked_parallelism(options) or workers or available_cores()
-        self.in_process = self.loops = direct.direct_running_mode != "multi_processing"
-        direct.direct_num_workers = self.parallelism
-        stop_timing_transforms()
-        self._options.view_as(groups.TypeOptions).pipeline_type_check = False
+    def __init__(self, options: PipelineOptions, parallelism: int | None) -> None:
+        """`options` must be a copy, since they are changed."""
+        if _has_run_in - {os.getpid()}:
+            raise UsageError(
+                "this process was forked from one that has used DirectRunner, and would wait for ever for "
+                "Beam's threads. Leave out options= to run locally, or start processes with 'spawn'"
+            )
+        self._options, direct = options, options.view_as(DirectOptions)
+        workers = direct.direct_num_workers if "direct_num_workers" in given_in(options, DirectOptions) else 0
+        self.parallelism = direct.direct_num_workers = parallelism or workers or available_cores()
+        self.in_process = direct.direct_running_mode != "multi_processing"
+        self.costs = _COSTS_OF_THREADS if self.in_process else _COSTS_OF_PROCESSES
 
     def run(self, build: Callable[[Any], object], while_waiting: Callable[[], None] = lambda: None) -> None:
+        _has_run_in.add(os.getpid())
         # By its name, DirectRunner would first try to download another engine.
-        pipeline = beam.Pipeline(LoopingRunner(), self._options)
-        shutil.rmtree(pipeline.local_tempdir)
+        pipeline = beam.Pipeline(FnApiRunner(), self._options)
+        shutil.rmtree(pipeline.local_tempdir)  # a kill would leave it
         build(pipeline)
-        in_background(lambda: pipeline.runner.run_pipeline(pipeline, self._options), while_waiting)
 
+        # Beam's advice against workers in memory is for code that holds the GIL. NumPy and Arrow release it.
+        def is_shown(record: logging.LogRecord) -> bool:
+            return "direct_num_workers" not in str(record.msg)
 
-def refuse_flags_of_others(options: groups.PipelineOptions) -> None:
-    refuse_unknown_flags(options, ())
-    for name in given_in(options, groups.FlinkRunnerOptions, groups.JobServerOptions, groups.PortableOptions):
-        if name != "parallelism":
-            raise UsageError(f"--{name} has no effect on DirectRunner. Add --runner=FlinkRunner")
-
-
-def asked_parallelism(options: groups.PipelineOptions) -> int | None:
-    asked = options.view_as(groups.FlinkRunnerOptions).parallelism
-    if asked is None or asked == -1:
-        return None
-    if asked < 1:
-        raise UsageError(f"parallelism is {asked}, and must be 1 or more")
-    return int(asked)
+        log = logging.getLogger(FnApiRunner.__module__)
+        log.addFilter(is_shown)
+        try:
+            in_background(lambda: pipeline.runner.run_pipeline(pipeline, self._options), while_waiting)
+        finally:
+            log.removeFilter(is_shown)
 
 
 def in_background(work: Callable[[], object], while_waiting: Callable[[], None]) -> None:
-    """Leave this thread free for progress, checkpoints and signals."""
+    """Leave this thread free for signals."""
     outcome: Future[object] = Future()
 
     def run() -> None:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions, StandardOptions
 from apache_beam.runners.runner import PipelineState, create_runner
 
 from flinkml_opt.dataflow.engines.base import Costs, Engine
-from flinkml_opt.dataflow.engines.direct import asked_parallelism, in_background
+from flinkml_opt.dataflow.engines.direct import in_background
 from flinkml_opt.dataflow.engines.flags import refuse_unknown_flags
 from flinkml_opt.errors import JobError, UsageError
 from flinkml_opt.threads import available_cores
@@ -17,11 +17,12 @@ from flinkml_opt.threads import available_cores
 MOST_STAGES = 34
 
 
-class OtherEngine(Engine):
-    costs = Costs(job_seconds=30.0, stage_seconds=1.0, most_stages=MOST_STAGES)
-    in_process = False
+_COSTS_OF_PRISM = Costs(job_seconds=0.5, stage_seconds=0.1, most_stages=MOST_STAGES)
+_COSTS_OF_A_SERVICE = Costs(job_seconds=30.0, stage_seconds=1.0, most_stages=MOST_STAGES)
 
-    def __init__(self, options: PipelineOptions) -> None:
+
+class OtherEngine(Engine):
+    def __init__(self, options: PipelineOptions, parallelism: int | None) -> None:
         refuse_unknown_flags(options, ())
         runner = options.view_as(StandardOptions).runner
         try:
@@ -30,7 +31,10 @@ class OtherEngine(Engine):
             raise UsageError(f"cannot use the runner {runner}: {error}") from error
         self._options = options
         self.name = type(self._runner).__name__
-        self.parallelism = asked_parallelism(options) or available_cores()
+        self.parallelism = parallelism or available_cores()
+        is_prism, portable = self.name == "PrismRunner", options.view_as(PortableOptions)
+        self.in_process = is_prism and portable.environment_type in (None, "LOOPBACK")
+        self.costs = _COSTS_OF_PRISM if is_prism else _COSTS_OF_A_SERVICE
 
     def run(self, build: Callable[[Any], object], while_waiting: Callable[[], None] = lambda: None) -> None:
         pipeline = beam.Pipeline(self._runner, self._options)

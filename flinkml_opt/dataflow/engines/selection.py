@@ -1,75 +1,94 @@
-"""From pipeline options to an engine."""
+"""From pipeline options to an executor."""
 
-import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import contextlib
+import copy
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.options import pipeline_options as groups
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from flinkml_opt.dataflow.engines import direct, other
 from flinkml_opt.dataflow.engines.base import Engine
-from flinkml_opt.dataflow.engines.flags import COMMAND_FLAGS
+from flinkml_opt.dataflow.engines.flags import given_in, refuse_unknown_flags
+from flinkml_opt.dataflow.executor import BeamExecutor
 from flinkml_opt.errors import UsageError
-from flinkml_opt.threads import single_threaded_blas
+from flinkml_opt.run.executor import Executor
+from flinkml_opt.run.local import LocalExecutor
+from flinkml_opt.run.options import RunOptions, refuse_too_many_workers
 
 _DIRECT = ("direct", "switchingdirect", "fnapi", "bundlebaseddirect")
 _FLINK = ("flink", "portable")
-_CHECKED: weakref.WeakSet[PipelineOptions] = weakref.WeakSet()
 
 
-def use_file_systems(options: PipelineOptions) -> None:
-    """Give Beam's file systems their endpoints and credentials. Call it before any URL is used."""
-    FileSystems.set_options(options)
+@contextlib.contextmanager
+def open_executor_of_options(running: RunOptions) -> Iterator[Executor]:
+    options = copy.deepcopy(running.options) if running.options else PipelineOptions([])
+    if running.parallelism:
+        options.view_as(groups.FlinkRunnerOptions).parallelism = running.parallelism
+    family, parallelism = _family(options.view_as(groups.StandardOptions).runner), asked_parallelism(options)
+    check_options(options)
+    if family == "local":
+        if running.stages_per_job:
+            raise UsageError("--stages_per_job has no effect on the local runner, which has no jobs")
+        with LocalExecutor.open(parallelism) as local:
+            yield local
+        return
+    # The driver's pipelines are checked by the tests, and checking them again would slow each job's start.
+    options.view_as(groups.TypeOptions).pipeline_type_check = False
+    with contextlib.ExitStack() as stack:
+
+        def start() -> Engine:
+            if family in _FLINK:
+                from flinkml_opt.dataflow.engines.flink.engine import open_flink
+
+                return stack.enter_context(open_flink(options))
+            return (direct.DirectEngine if family in _DIRECT else other.OtherEngine)(options, parallelism)
+
+        yield BeamExecutor(start, running.stages_per_job)
 
 
-def options_of_command(beam_flags: Sequence[str], own_flags: Sequence[str]) -> PipelineOptions:
-    """Checked before any input is opened, so that a slip in a flag is not reported as bad input."""
-    COMMAND_FLAGS.update(own_flags)
-    options = PipelineOptions(beam_flags)
-    _refuse_flags_of_no_use(options)
-    _CHECKED.add(options)
-    use_file_systems(options)
-    return options
-
-
-def _refuse_flags_of_no_use(options: PipelineOptions) -> None:
-    """As far as that can be told without a job server."""
-    standard = options.view_as(StandardOptions)
+def check_options(options: PipelineOptions, own_flags: Iterable[str] = ()) -> None:
+    """Refuse what would have no effect, as far as that can be told without a job server."""
+    standard = options.view_as(groups.StandardOptions)
+    family = _family(standard.runner)
     if standard.streaming:
         raise UsageError("--streaming does not apply: the input is bounded, and the jobs are batch jobs")
-    if _family(standard.runner) in _DIRECT:
-        direct.refuse_flags_of_others(options)
+    if family in ("local", "prism", *_DIRECT) or (family == "flink" and _is_embedded(options)):
+        refuse_too_many_workers(asked_parallelism(options))
+    if family in ("local", *_DIRECT):
+        refuse_unknown_flags(options, own_flags)
+        of_flink = groups.FlinkRunnerOptions, groups.JobServerOptions, groups.PortableOptions
+        for name in given_in(options, *of_flink):
+            if name != "parallelism":
+                runner = "the local runner" if family == "local" else "DirectRunner"
+                raise UsageError(f"--{name} has no effect on {runner}. Add --runner=FlinkRunner")
+    if family == "local":
+        for name in given_in(options, groups.DirectOptions):
+            raise UsageError(f"--{name} has no effect on the local runner. Give --runner=DirectRunner")
 
 
-@contextmanager
-def open_engine(options: PipelineOptions) -> Iterator[Engine]:
-    standard = options.view_as(StandardOptions)
-    if options not in _CHECKED:
-        _refuse_flags_of_no_use(options)
-    use_file_systems(options)
-    with single_threaded_blas():
-        if _family(standard.runner) in _DIRECT:
-            yield direct.DirectEngine(options)
-        elif _family(standard.runner) in _FLINK:
-            from flinkml_opt.dataflow.engines.flink.engine import open_flink
-
-            with open_flink(options) as engine:
-                yield engine
-        else:
-            yield other.OtherEngine(options)
+def asked_parallelism(options: PipelineOptions) -> int | None:
+    asked = options.view_as(groups.FlinkRunnerOptions).parallelism
+    return None if asked in (None, -1) else RunOptions(parallelism=asked).parallelism
 
 
-def most_stages_of(pipeline: Any) -> int:
-    """How many chained stages the runner of a user's own pipeline can plan."""
+def shape_of_stages(pipeline: Any) -> tuple[int, int]:
+    """How many chained stages the runner of a user's own pipeline can plan, and its workers."""
     if _family(pipeline.runner) in _DIRECT:
-        return direct.MOST_STAGES
+        return direct.MOST_STAGES, 1
+    workers = asked_parallelism(pipeline.options) or 1
     if _family(pipeline.runner) in _FLINK:
         from flinkml_opt.dataflow.engines.flink.engine import most_stages
 
-        return most_stages(pipeline._options)
-    return other.MOST_STAGES
+        return most_stages(pipeline.options), workers
+    return other.MOST_STAGES, workers
+
+
+def _is_embedded(options: PipelineOptions) -> bool:
+    return not {"flink_master", "job_endpoint"} & set(
+        given_in(options, groups.FlinkRunnerOptions, groups.PortableOptions)
+    )
 
 
 def _family(runner: Any) -> str:

@@ -5,20 +5,17 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from apache_beam.options.pipeline_options import PipelineOptions
-
 from flinkml_opt import storage
 from flinkml_opt.data.formats.files import FileSource, open_files
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk
 from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.data.tables.selection import Header
-from flinkml_opt.dataflow.engines.selection import open_engine
-from flinkml_opt.dataflow.jobs import Job
 from flinkml_opt.errors import InputError
 from flinkml_opt.model.metrics.evaluation import Evaluation, EvaluationQuery, metrics_of
 from flinkml_opt.model.metrics.gate import Gate, holdout_faults
 from flinkml_opt.model.model import Model
+from flinkml_opt.run.executor import Executor
 from flinkml_opt.run.scoring.sweep import Tally, sweep
 from flinkml_opt.run.workspace import open_workspace
 
@@ -27,7 +24,7 @@ def evaluate_files(
     model: Model,
     paths: Any,
     data_options: DataOptions,
-    options: PipelineOptions,
+    executor: Executor,
     *,
     baseline: Model | None = None,
     gate: Gate | None = None,
@@ -53,8 +50,8 @@ def evaluate_files(
             warnings.append(
                 f"Only the baseline was trained with the weights in {theirs!r}. Both are scored unweighted."
             )
-    with open_engine(options) as engine, open_workspace(engine, work_dir) as workspace:
-        tally = sweep(engine, workspace, model, source, _sums)
+    with open_workspace(executor.in_process, work_dir) as workspace:
+        tally = sweep(executor, workspace, model, source, _sums)
         drift, drifted = model.encoding.describe_drift(tally.drift)
         warnings += drifted
         summary = {
@@ -66,7 +63,7 @@ def evaluate_files(
         if baseline and gate:
             _require_fit("--model", holdout_faults(model, tally.sums, drift, gate.allow_drift))
             with _about_the_baseline():
-                other = sweep(engine, workspace, baseline, baseline_source, _sums)
+                other = sweep(executor, workspace, baseline, baseline_source, _sums)
             _require_same_rows(tally, other)
             drift, drifted = baseline.encoding.describe_drift(other.drift)
             summary["baseline"] = {**metrics_of(baseline, other.sums), "columns": drift["columns"]}
@@ -78,7 +75,7 @@ def evaluate_files(
     return summary
 
 
-def _sums(model: Model, chunk: Chunk, job: Job, place: tuple[int, int]) -> Evaluation:
+def _sums(model: Model, chunk: Chunk, folder: str, place: tuple[int, int]) -> Evaluation:
     return EvaluationQuery.of(model).sums(model.encoding.block(chunk))
 
 

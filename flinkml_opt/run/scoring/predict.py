@@ -6,17 +6,15 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from apache_beam.options.pipeline_options import PipelineOptions
 
 from flinkml_opt import storage
 from flinkml_opt.data.formats.files import open_files
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk
-from flinkml_opt.dataflow.engines.selection import open_engine
-from flinkml_opt.dataflow.jobs import Job
 from flinkml_opt.errors import UsageError
 from flinkml_opt.model.model import Model, sliced_scores
 from flinkml_opt.model.predictions import column_names, predicted_table
+from flinkml_opt.run.executor import Executor
 from flinkml_opt.run.scoring.output import Output
 from flinkml_opt.run.scoring.sweep import sweep
 from flinkml_opt.run.workspace import open_workspace
@@ -41,7 +39,7 @@ def predict_files(
     paths: Any,
     output: Output,
     data_options: DataOptions,
-    options: PipelineOptions,
+    executor: Executor,
     *,
     keep: Sequence[str] = (),
     prefix: str = "",
@@ -50,8 +48,8 @@ def predict_files(
     """Returns the object that `--json` prints."""
     source = open_files(paths, data_options, model.encoding, labelled=False, keep=keep)
     storage.refuse_to_replace(output.path, [file.path for file in source.files])
-    with output.writing(), open_engine(options) as engine, open_workspace(engine, work_dir) as workspace:
-        tally = sweep(engine, workspace, model, source, partial(_write_parts, output, prefix))
+    with output.writing(), open_workspace(executor.in_process, work_dir) as workspace:
+        tally = sweep(executor, workspace, model, source, partial(_write_parts, output, prefix))
         written: _Written = tally.sums
         escaped = written.escaped + output.publish(
             [path for _, path in sorted(written.parts)], written.columns
@@ -68,7 +66,7 @@ def predict_files(
 
 
 def _write_parts(
-    output: Output, prefix: str, model: Model, chunk: Chunk, job: Job, place: tuple[int, int]
+    output: Output, prefix: str, model: Model, chunk: Chunk, folder: str, place: tuple[int, int]
 ) -> _Written:
     names, kept = column_names(model, prefix), chunk.kept
     if kept is not None:
@@ -82,7 +80,7 @@ def _write_parts(
     for rows, scores in sliced_scores(model.encoding.features(chunk), model.weight_vector):
         table = predicted_table(model, scores, prefix, None if kept is None else kept[rows])
         start = (*place, rows.start)
-        path, cells = output.write_part(table, "-".join(map(str, start)), job.folder)
+        path, cells = output.write_part(table, "-".join(map(str, start)), folder)
         parts.append((start, path))
         escaped += cells
     return _Written(names, parts, escaped)
