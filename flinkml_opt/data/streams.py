@@ -17,7 +17,7 @@ from flinkml_opt import storage
 from flinkml_opt.errors import FlinkMLError, InputError, StorageError
 from flinkml_opt.serialization import storable
 
-MAX_ROW_BYTES = 256 << 20
+_LONGEST_LINE = 256 << 20
 # Where the first row after an offset starts in a stream that can seek, or else the stream's end.
 Boundary = Callable[[IO[bytes], int], int]
 
@@ -75,7 +75,13 @@ class TextFile:
             return self.encoding == "utf-8" and _compression(raw) is None
 
     def pieces(
-        self, start: int, end: int | None, size: int, boundary: Boundary = next_line, first_row: int = 0
+        self,
+        start: int,
+        end: int | None,
+        size: int,
+        boundary: Boundary = next_line,
+        first_row: int = 0,
+        longest: int = _LONGEST_LINE,
     ) -> Iterator[tuple[int, bytes]]:
         """Offsets and about `size` bytes of lines, from the boundary after `start` to that after `end`.
 
@@ -96,10 +102,9 @@ class TextFile:
                 text, remaining = rest + more, remaining - asked if len(more) == asked else 0
                 # A carriage return at the very end may be half of a line end.
                 cut = (text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1) if remaining else len(text)
-                if len(text) - cut > MAX_ROW_BYTES:
-                    raise InputError(
-                        f"{self.path}: a row is longer than the limit of {MAX_ROW_BYTES >> 20} MB"
-                    )
+                if len(text) > longest and not _LINE_END.search(text, 0, longest + 2):
+                    line = self.lines_before(offset) + 1
+                    raise InputError(f"{self.path}, line {line}: it is past the limit of {longest >> 20} MB")
                 text, rest = text[:cut], text[cut:]
                 if text:
                     yield offset, text

@@ -194,7 +194,9 @@ def test_a_quote_that_is_never_closed(write):
 
 def test_a_quoted_cell_past_the_limit(write, monkeypatch):
     shrink(monkeypatch, 1000)
-    monkeypatch.setattr(csv_files, "_LONGEST_QUOTE", 5000)
+    monkeypatch.setattr(csv_files, "LONGEST_ROW", 5000)
+    with pytest.raises(InputError, match="line 3: it is past the limit"):
+        read(write('label,note\n0,a\n1,"' + "text " * 5000 + '"\n'))
     with pytest.raises(InputError, match=r"line 32: .* not closed within the limit"):
         read(write("label,note\n" + "0,a\n" * 30 + '1,"' + "text\n" * 5000 + '"\n'))
 
@@ -227,6 +229,7 @@ def test_stray_quotes_are_text_and_no_row_vanishes(write, monkeypatch, seed):
     ]
     rows = [[row[name] for name in names] for row in rows]
     shrink(monkeypatch, rng.choice([2000, 100_000]))
+    monkeypatch.setattr(csv_dialect, "_MOST_ROWS_MENDED", rng.choice([7, 1000]))
     path = write("".join(delimiter.join(row) + "\n" for row in [names, *rows]))
     assert kept_rows(path, names, workers=rng.choice([1, 2, 7])) == rows
     assert kept_rows(path, names, quote="none") == rows

@@ -15,12 +15,17 @@ from flinkml_opt.data.streams import next_line
 
 # How far to look for the end of a quoted cell from a place that may be inside it.
 LOOKAHEAD = 4 << 20
+LONGEST_ROW = 64 << 20
+# Mending is slow, so it pauses for the reader to see whether the rows so far are any good.
+_MOST_ROWS_MENDED = 50_000
+# A sample has only the start of a longer cell.
+_LONGEST_NAME = 1000
 # In a file of inches, every line looks like the end of a quoted cell.
 _MOST_CELLS_PASSED = 32
 _LINES_COMPARED = 20
 # These are so rare in text that, between quotes, they are more likely delimiters after a stray quote.
 _RARE_IN_TEXT = "\t|"
-_LINE = re.compile(rb"[^\r\n]+")
+_LINE, _LINE_END = re.compile(rb"[^\r\n]+"), re.compile(rb"\r?\n?")
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Dialect:
                 cells = line[0].split(delimiter)
             if self.trailing and not cells[-1]:
                 cells.pop()
-            row = [cell.decode(errors="replace").strip() for cell in cells]
+            row = [cell.strip()[:_LONGEST_NAME].decode(errors="replace").strip() for cell in cells]
             if any(row):
                 yield offset, [cell.removeprefix(self.quote).removesuffix(self.quote) for cell in row]
 
@@ -67,7 +72,7 @@ class Dialect:
         return first
 
     def standard(self, text: bytes, columns: int, is_last: bool) -> tuple[bytes, int]:
-        """The rows that end within `text` as plain CSV, line for line, and the bytes of `text` they took."""
+        """The first whole rows as plain CSV, line for line, and the bytes of `text` that they took."""
         taken = len(text)
         if self.quote and self.quote.encode() in text:
             if self.escape == "backslash":
@@ -135,7 +140,9 @@ class Dialect:
         """Cells with stray quotes are quoted properly. A row that stays open is left for later."""
         parts: list[bytes] = []
         quote, done, start = self.quote.encode(), 0, 0
-        while (start := self._end_of_proper_rows(text, start)) < len(text):
+        for _ in range(_MOST_ROWS_MENDED):
+            if (start := self._end_of_proper_rows(text, start)) == len(text):
+                break
             strays, at = [], start
             while text.startswith(quote, at := _end(self._patterns.proper_cells, text, at)):
                 closed = self._patterns.rest_of_cell.match(text, at + 1)
@@ -149,8 +156,8 @@ class Dialect:
             for first, end in strays:
                 parts += [text[done:first], quote, text[first:end].replace(quote, 2 * quote), quote]
                 done = end
-            start = at
-        return b"".join([*parts, text[done:]]), len(text)
+            start = _end(_LINE_END, text, at)
+        return b"".join([*parts, text[done:start]]), start
 
     def _is_stray(self, text: bytes, start: int, closed: re.Match[bytes] | None, columns: int) -> bool:
         """Whether the lines that a quote would join, from its row's `start`, are rows by themselves."""

@@ -4,11 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
 
+from flinkml_opt.data.formats.csv_dialect import LONGEST_ROW
 from flinkml_opt.data.formats.csv_layout import KnownNames, Layout, sniff
 from flinkml_opt.data.formats.listing import Listing
 from flinkml_opt.data.formats.splits import Part, byte_ranges
@@ -28,7 +30,6 @@ from flinkml_opt.data.tables.selection import Header, Selection
 from flinkml_opt.errors import InputError
 from flinkml_opt.storage import FileInfo
 
-_LONGEST_QUOTE = 64 << 20
 # A label is taken to be cut short only beside one that is seen this often.
 _USUAL_LABEL_ROWS = 5
 
@@ -143,28 +144,29 @@ def _standard_texts(part: Part, layout: Layout) -> Iterator[tuple[int, bytes, bo
     """A part's rows as plain CSV, in pieces, each with its offset and whether it had to be rewritten."""
     dialect, file = layout.dialect, layout.file
     size = max(int(min(CHUNK_BYTES, CHUNK_CELLS * layout.bytes_per_cell)) * 4 // 5, 1)
-    texts = file.pieces(part.start, part.end, size, dialect.row_start, len(layout.preamble))
-    start, unfinished = 0, b""
-    while (found := next(texts, None)) or unfinished:
-        if found:
-            require_utf8(found[1], file, found[0])
-            start, unfinished = (start, unfinished + found[1]) if unfinished else found
-        text, taken = dialect.standard(unfinished, layout.columns, is_last=not found)
-        if text:
-            yield start, text, text != unfinished[:taken] or dialect.quote != '"'
-        start, unfinished = start + taken, unfinished[taken:]
-        if len(unfinished) > _LONGEST_QUOTE:
-            raise InputError(
-                f"{Place(file, start)}: a quote in this row is not closed within the limit of "
-                f"{_LONGEST_QUOTE >> 20} MB. If quotes are plain text in this file, give --quote none"
-            )
-        if unfinished and not found:
-            is_split = part.end is not None and part.end < part.file.size
-            split = ", or not before the file was split. If it is closed later, give --whole_files" * is_split
-            raise InputError(
-                f"{Place(file, start)}: a quote in this row is never closed{split}. If quotes are plain text "
-                "in this file, give --quote none"
-            )
+    texts = file.pieces(part.start, part.end, size, dialect.row_start, len(layout.preamble), LONGEST_ROW)
+    start, unread = 0, b""
+    for offset, lines in chain(texts, [(0, b"")]):
+        require_utf8(lines, file, offset)
+        start, unread = (start, unread + lines) if unread else (offset, lines)
+        while unread:
+            text, taken = dialect.standard(unread, layout.columns, is_last=not lines)
+            if not taken:
+                break
+            if text:
+                yield start, text, text != unread[:taken] or dialect.quote != '"'
+            start, unread = start + taken, unread[taken:]
+        if len(unread) > LONGEST_ROW:
+            raise _open_quote(Place(file, start), f"not closed within the limit of {LONGEST_ROW >> 20} MB")
+    if unread and part.end is not None and part.end < part.file.size:
+        advice = f"If it is closed within {LONGEST_ROW >> 20} MB, which is the limit, give --whole_files"
+        raise _open_quote(Place(file, start), f"not closed before the file was split. {advice}")
+    if unread:
+        raise _open_quote(Place(file, start), "never closed")
+
+
+def _open_quote(place: Place, state: str) -> InputError:
+    return InputError(f"{place}: a quote in this row is {state}. If quotes are plain text, give --quote none")
 
 
 def _table(

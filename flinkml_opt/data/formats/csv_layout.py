@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 
-from flinkml_opt.data.formats.csv_dialect import LOOKAHEAD, Dialect
+from flinkml_opt.data.formats.csv_dialect import LONGEST_ROW, LOOKAHEAD, Dialect
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.places import count_of, quoted
-from flinkml_opt.data.streams import MAX_ROW_BYTES, TextFile
+from flinkml_opt.data.streams import TextFile
 from flinkml_opt.data.tables.cell_parsing import MISSING
 from flinkml_opt.data.tables.selection import name_key
 from flinkml_opt.errors import InputError
@@ -98,7 +98,9 @@ def sniff(listed: FileInfo, options: DataOptions, known: KnownNames, decimal: st
     dialect, rows, starts = _dialect(sample, start, options, known)
     if not rows:
         if file.head(len(sample) + 1) != sample:
-            raise InputError(f"{path}: no table starts in its first {len(sample):,} bytes")
+            raise InputError(
+                f"{path}: no table starts in its first rows, or one is past {LONGEST_ROW >> 20} MB"
+            )
         return None
     width = _usual_width(rows)
     top = 0 if options.skip_rows is not None else _top_row(rows, width, known)
@@ -142,12 +144,10 @@ def _sample(file: TextFile, skipped: int) -> bytes:
     while len(sample := file.head(size)) == size:
         sample = sample[: max(sample.rfind(b"\n"), sample.rfind(b"\r", 0, -1)) + 1]
         is_closed = sample.count(b'"') % 2 == 0 or size >= LOOKAHEAD
-        if is_closed and max(sample.count(b"\n"), sample.count(b"\r")) >= skipped + 8:
+        if (
+            is_closed and max(sample.count(b"\n"), sample.count(b"\r")) >= skipped + 8
+        ) or size >= LONGEST_ROW:
             break
-        if size >= MAX_ROW_BYTES:
-            raise InputError(
-                f"{file.path}: its first lines are longer than {MAX_ROW_BYTES >> 20} MB together"
-            )
         size *= 4
     return sample
 

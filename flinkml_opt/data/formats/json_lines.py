@@ -13,7 +13,7 @@ import pyarrow.json
 from flinkml_opt.data.formats.listing import Listing
 from flinkml_opt.data.formats.partitions import folder_values, text_cell
 from flinkml_opt.data.formats.records import column_of, flat_table
-from flinkml_opt.data.formats.splits import CSV_OPTIONS, Part, byte_ranges, fetched_ahead, refuse_options
+from flinkml_opt.data.formats.splits import CSV_OPTIONS, Part, byte_ranges, refuse_options
 from flinkml_opt.data.formats.table_reader import TableReader, assembled, named_columns
 from flinkml_opt.data.places import BadRow, Place, require_utf8
 from flinkml_opt.data.source import Request
@@ -56,9 +56,8 @@ class JsonReader(TableReader):
 
     def read(self, parts: Sequence[Part]) -> Iterator[TableChunk]:
         """A field that first appears in a later row is a column too, with gaps before."""
-        pieces = (piece for part in fetched_ahead(parts) for piece in self._pieces(part))
         usual, is_empty = self._selection.names, True
-        for names, alike in groupby(pieces, lambda piece: piece.table.column_names):
+        for names, alike in groupby(self._all_pieces(parts), lambda piece: piece.table.column_names):
             late, is_empty = [name for name in names if name not in usual] if names != usual else [], False
             selection = self._with_fields(late)
             yield from chunks_of_pieces(
@@ -203,7 +202,7 @@ def _records(
             lines.append(number)
         except (ValueError, RecursionError) as error:
             cause = (
-                f"{error.msg} at character {error.pos + 1}"
+                f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
                 if isinstance(error, json.JSONDecodeError)
                 else error
             )

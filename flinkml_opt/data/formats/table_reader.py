@@ -40,8 +40,16 @@ class TableReader(Reader):
         return self._selection.outline.columns
 
     def read(self, parts: Sequence[Part]) -> Iterator[TableChunk]:
-        pieces = (piece for part in fetched_ahead(parts) for piece in self._pieces(part))
-        return chunks_of_pieces(pieces, self._selection)
+        return chunks_of_pieces(self._all_pieces(parts), self._selection)
+
+    def _all_pieces(self, parts: Sequence[Part]) -> Iterator[Piece]:
+        bad_rows = 0
+        for part in fetched_ahead(parts):
+            for piece in self._pieces(part):
+                yield piece
+                # The chunk of these rows will be refused, so there is no use in more.
+                if (bad_rows := bad_rows + len(piece.malformed)) > self._request.options.max_bad_rows:
+                    return
 
     @abstractmethod
     def _pieces(self, part: Part) -> Iterator[Piece]: ...
