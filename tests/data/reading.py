@@ -1,5 +1,6 @@
 """What a driver does with a source, in one process."""
 
+import csv
 import io
 import pickle
 import random
@@ -7,13 +8,17 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from flinkml_opt.data.formats import csv_files, libsvm, parquet, splits
 from flinkml_opt.data.formats.files import open_files
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.tables import builder as tables
+from flinkml_opt.data.tables.rows import chunk_of_rows, chunks_of_table
 from flinkml_opt.serialization import Packed, unpack
+
+FORMS = ("csv", "parquet", "frame", "rows")
 
 
 def stored(value):
@@ -81,6 +86,31 @@ def read(path, *, workers=1, task=None, previous=None, **options):
     return plan_chunks(
         chunks_of(path, workers=workers, **options), DataOptions(**options), task, previous, workers
     )
+
+
+def with_label(**columns):
+    return columns | {"label": [row % 2 for row in range(len(next(iter(columns.values()))))]}
+
+
+def csv_text(columns):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
+    return text.getvalue()
+
+
+def read_as(form, write, columns, *, task=None, previous=None, **options):
+    """A dict of columns in one of `FORMS`. Rows come in many chunks."""
+    if form in ("csv", "parquet"):
+        path = write(csv_text(columns) if form == "csv" else columns, f"data.{form}")
+        return read(path, task=task, previous=previous, **options)
+    settings = DataOptions(**options)
+    if form == "frame":
+        chunks = chunks_of_table(pd.DataFrame(columns), settings)
+    else:
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        step = 1 + len(rows) // 5
+        chunks = [chunk_of_rows(rows[at : at + step], settings) for at in range(0, len(rows), step)]
+    return plan_chunks(chunks, settings, task, previous)
 
 
 def features_for(encoding, path, **options):

@@ -238,3 +238,45 @@ def test_ids_that_look_like_huge_numbers_are_quietly_text(write, monkeypatch):
     shrink(monkeypatch, 100)
     path = write(table(id=["9999e304", "9999e304", "1e504321", "68fd1e64"] * 10))
     assert read(path, workers=3).names == ["id=1e504321", "id=68fd1e64", "id=9999e304"]
+
+
+def test_names_match_whatever_their_spacing(write):
+    path = write(table(PassengerId=[3, 1], **{"Sepal.Length": [1, 2]}, x1_1=[5, 6], x11=[7, 8]))
+    model = read(path, features="Passenger Id,sepal_length,x1_1,x11").encoding
+    assert model.feature_names() == ["PassengerId", "Sepal.Length", "x1_1", "x11"]
+    with pytest.raises(InputError, match="no column 'x1_1'"):
+        features_for(model, write("passenger_id,SepalLength,x11\n1,2,3\n", "new.csv"))
+    twins = read(write(table(ab=[1, 2], a_b=[3, 5]))).encoding
+    with pytest.raises(InputError, match="no column 'a_b'"):
+        features_for(twins, write("ab\n1\n", "new.csv"))
+
+
+def test_feature_names_and_their_sources(write):
+    columns = {"x": [1.0, None], "site": ["a", "b"], "v": [[1.0, 2.0], [3.0, 4.0]], "label": [0, 1]}
+    encoding = chunk_of_rows(pd.DataFrame(columns).to_dict("records"), options := DataOptions(hash_bits=26))
+    encoding = encoding.profile().plan(options, None, None).encoding
+    names, end = encoding.feature_names(), 2 + 2**26
+    assert (len(names), names[-1], names[:3]) == (end + 2, "v[1]", ["x", "x is missing", "hash[0]"])
+    assert names[end - 1 :] == ["hash[67108863]", "v[0]", "v[1]"]
+    runs = [(range(1), "x"), (range(1, 2), "x"), (range(2, end), "site"), (range(end, end + 2), "v")]
+    assert encoding.feature_sources() == [(features, (name,)) for features, name in runs]
+
+
+def test_partitions_that_cut_by_time_are_features_only_when_named(write):
+    for n, country in enumerate(["NO", "NA"]):
+        folders = f"country={country}/Month={n + 1}/dt=2024-01-0{n + 1}/ds=2024010{n + 1}/store={n + 7}"
+        root = write(table(x=[1, 2]), f"root/{folders}/part.csv").parents[5]
+    result = read(root)
+    assert (result.names, result.plan.warnings) == (["x", "store", "country=NA", "country=NO"], [])
+    assert [name for name, column in result.plan.report["columns"].items() if "partition" not in column] == [
+        "x"
+    ]
+    named = read(root, numeric="dt", categorical="month")
+    assert named.names[:2] + named.names[-2:] == ["x", "dt", "Month=1", "Month=2"]
+    assert sorted(named.column("dt")) == [19723, 19723, 19724, 19724]
+    assert read(root, previous=named.encoding, categorical="month").names == named.names
+
+
+def test_a_model_records_its_weight_column(write):
+    encoding = read(write(table(x=[1, 2], W=[1, 3])), weight="w").encoding
+    assert encoding_from_json(encoding.to_json()).weight_column == "W"

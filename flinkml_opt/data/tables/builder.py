@@ -1,5 +1,6 @@
 """From Arrow tables to chunks, for every source of tables."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -99,7 +100,9 @@ class _ChunkBuilder:
         self._rows = self._table.num_rows
         self._columns = dict(zip(selection.names, map(in_one_array, self._table.columns), strict=True))
         self._numbers: dict[str, Any] = {}
+        # Text that may be numbers, and text that is not.
         self._texts: dict[str, Any] = {}
+        self._levels: dict[str, Any] = {}
         self._cells: dict[str, Cells] = {}
         self._vectors: dict[str, Matrix] = {}
         self._dates: list[str] = []
@@ -116,6 +119,7 @@ class _ChunkBuilder:
         for name in self._outline.features:
             self._add_feature(name)
         self._parse_texts()
+        self._parse_levels()
         numbers, sums = self._matrix()
         self._check_against_model(targets)
         chunk = ProfilingTableChunk(
@@ -243,7 +247,7 @@ class _ChunkBuilder:
 
     def _as_text(self, name: str, column: Any) -> Any:
         try:
-            return pc.cast(column, pa.string())
+            return column if column.type == pa.string() else pc.cast(column, pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             place = self._origins.of(0) if self._rows else "the input"
             raise InputError(f"{place}: the column {name!r} holds {column.type}: {error}") from error
@@ -278,7 +282,7 @@ class _ChunkBuilder:
         ):
             self._unusable[name] = f"it holds {kind}"
         elif as_levels or pa.types.is_boolean(kind):
-            self._cells[name] = self._notation_of(name).cells(self._as_text(name, column))
+            self._levels[name] = self._as_text(name, column)
         elif holds_dates(kind):
             self._numbers[name] = days_of(column)
             self._dates.append(name)
@@ -288,29 +292,35 @@ class _ChunkBuilder:
             self._texts[name] = self._as_text(name, column)
 
     def _parse_texts(self) -> None:
-        is_wide, parsed = (
-            len(self._outline.features) > WIDE,
-            self._notation.plain_columns(list(self._texts.values())),
-        )
-        for (name, texts), numbers in zip(self._texts.items(), parsed, strict=True):
-            if numbers is None:
-                self._cells[name] = self._notation.cells(texts)
-                continue
-            self._numbers[name] = numbers
-            if not self._needs_levels:
-                continue
-            # Other rows may show the column to be text, whose levels are spellings.
-            if is_wide:
-                self._bare += [name] * (self._notation.decimal != ",")
-                continue
-            sample = self._notation.with_gaps(to_numpy(numbers.slice(0, 16 * MAX_NUMBER_LEVELS), np.nan))
-            if np.count_nonzero(np.diff(np.sort(sample)) > 0) >= MAX_NUMBER_LEVELS:
-                self._varied.append(name)
-            else:
-                self._cells[name] = self._notation.cells(texts, all_plain=True)
-        self._numbers = {
-            name: self._numbers[name] for name in self._outline.features if name in self._numbers
-        }
+        parsed = dict(zip(self._texts, self._notation.plain_columns(list(self._texts.values())), strict=True))
+        numeric = {name: numbers for name, numbers in parsed.items() if numbers is not None}
+        self._add_cells([name for name in parsed if name not in numeric])
+        known = self._numbers | numeric
+        self._numbers = {name: known[name] for name in self._outline.features if name in known}
+        if not self._needs_levels:
+            return
+        # Other rows may show a column of numbers to be text, whose levels are spellings.
+        if len(self._outline.features) > WIDE:
+            self._bare = [] if self._notation.decimal == "," else list(numeric)
+            return
+        is_varied = {name: self._is_varied(numbers) for name, numbers in numeric.items()}
+        self._varied = [name for name in numeric if is_varied[name]]
+        self._add_cells([name for name in numeric if not is_varied[name]], all_plain=True)
+
+    def _add_cells(self, names: list[str], *, all_plain: bool = False) -> None:
+        cells = self._notation.cells_of([self._texts[name] for name in names], all_plain=all_plain)
+        self._cells.update(zip(names, cells, strict=True))
+
+    def _is_varied(self, numbers: Any) -> bool:
+        sample = self._notation.with_gaps(to_numpy(numbers.slice(0, 16 * MAX_NUMBER_LEVELS), np.nan))
+        return bool(np.count_nonzero(np.diff(np.sort(sample)) > 0) >= MAX_NUMBER_LEVELS)
+
+    def _parse_levels(self) -> None:
+        by_notation = defaultdict(list)
+        for name in self._levels:
+            by_notation[self._notation_of(name)].append(name)
+        for notation, names in by_notation.items():
+            self._cells.update(zip(names, notation.cells_of([self._levels[n] for n in names]), strict=True))
 
     def _matrix(self) -> tuple[np.ndarray, Floats]:
         names = list(self._numbers)

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,7 @@ _MAYBE_NO_WORD = (
     rf"[^a-zA-Z]*(?:[eE][-+]?\d+)?|{_INFINITY}|{_NOT_A_NUMBER}|\d+[-/. ].*|{_MONTH} \d.*"
     rf"|{WEEKDAY}(?:\d\d?(?:st|nd|rd|th)?[-/. ]*(?:of )?{MONTH}.*|{MONTH}[-/. ]*\d.*|\d+[-/.].*)"
 )
+_EMPTY = from_strings([""])
 _SWAP_MARKS = bytes.maketrans(b".,", b",.")
 # In UTF-8, text with no byte as high as this has nothing to compose.
 _FIRST_BYTE_OF_ACCENTS = 0xCC
@@ -82,17 +84,26 @@ class Notation:
         if len(columns) <= 1:
             return list(map(self.plain_numbers, columns))
         rows, half = len(columns[0]), len(columns) // 2
-        is_small = rows * len(columns) <= _CELLS_IN_A_CALL
-        if is_small and (numbers := self.plain_numbers(pa.concat_arrays(columns))) is not None:
-            return [numbers.slice(rows * at, rows) for at in range(len(columns))]
+        if rows * len(columns) <= _CELLS_IN_A_CALL:
+            joined = pa.concat_arrays(columns)
+            if (numbers := self.plain_numbers(joined)) is not None:
+                return [numbers.slice(rows * at, rows) for at in range(len(columns))]
+            may_be_plain = ~self._hold_words(joined, len(columns))
+            if not may_be_plain.all():
+                parsed = iter(self.plain_columns(list(compress(columns, may_be_plain))))
+                return [next(parsed) if may_be else None for may_be in may_be_plain]
         return self.plain_columns(columns[:half]) + self.plain_columns(columns[half:])
 
-    def cells(self, texts: Any, *, all_plain: bool = False) -> Cells:
-        encoded = pc.dictionary_encode(texts)
-        levels, readings, differs = encoded.dictionary, None, False
-        codes = to_numpy(encoded.indices, len(levels)).astype(np.min_scalar_type(len(levels)))
-        if texts.null_count:
-            levels = pa.concat_arrays([levels, from_strings([""])])
+    def cells(self, texts: Any) -> Cells:
+        return self.cells_of([texts])[0]
+
+    def cells_of(self, columns: list[Any], *, all_plain: bool = False) -> list[Cells]:
+        """The spellings of all the columns are read together, since each call to Arrow has its price."""
+        if not columns:
+            return []
+        codes, parts = zip(*map(_encoded, columns), strict=True)
+        levels, readings = pa.concat_arrays(parts), None
+        differs = np.zeros(len(levels), bool)
         if all_plain:
             numbers = to_numpy(self.plain_numbers(levels), np.nan)
             kinds = np.where(np.isnan(numbers), Kind.MISSING, Kind.NUMBER).astype(np.uint8)
@@ -100,12 +111,21 @@ class Notation:
             levels = written = _without_padding(levels)
             if self.rules > 1:
                 levels = _composed(written)
-                differs = levels is not written or bool(self.typed and _is_in(levels, WORDS_FOR_GAPS).any())
+                differs = _is_in(levels, WORDS_FOR_GAPS if self.typed else ())
+                differs |= levels is not written and to_numpy(pc.not_equal(levels, written))
             kinds, numbers, readings = self._meanings(levels)
         if self._missing_numbers:
             kinds[np.isin(numbers, self._missing_numbers) & (kinds == Kind.NUMBER)] = Kind.MISSING
             numbers = np.where(kinds == Kind.MISSING, np.nan, numbers)
-        return Cells(codes, levels, kinds, numbers, readings, differs)
+        cells, end = [], 0
+        for column_codes, part in zip(codes, parts, strict=True):
+            own = slice(end, end := end + len(part))
+            dates = readings[:, own] if readings is not None and Kind.DATE in kinds[own] else None
+            texts = levels.slice(own.start, len(part))
+            cells.append(
+                Cells(column_codes, texts, kinds[own], numbers[own], dates, bool(differs[own].any()))
+            )
+        return cells
 
     def with_gaps(self, numbers: np.ndarray) -> np.ndarray:
         """NaN in place of the numbers that stand for a gap."""
@@ -142,6 +162,12 @@ class Notation:
         valid[rows] = ~to_numpy(pc.is_in(texts.take(from_numpy(rows)), value_set=self._gaps))
         buffers = [bitmap(valid), pa.py_buffer(offsets), texts.buffers()[2]]
         return pa.Array.from_buffers(texts.type, len(texts), buffers)
+
+    def _hold_words(self, joined: Any, columns: int) -> np.ndarray:
+        """For each of some columns, laid end to end, whether it plainly holds more than numbers and gaps."""
+        texts = self._with_nulls(joined)
+        is_word = is_valid(texts) & ~_matches(texts, rf"[-+.,\deE]*\d\.?,?|{_INFINITY}|{_NOT_A_NUMBER}")
+        return is_word.reshape(columns, -1).any(axis=1)  # type: ignore[no-any-return]
 
     def _meanings(self, levels: Any) -> tuple[np.ndarray, Floats, Floats | None]:
         kinds, numbers = np.full(len(levels), Kind.WORD, np.uint8), np.full(len(levels), np.nan)
@@ -196,6 +222,14 @@ class Notation:
         offsets, swapped = _offsets(texts), _characters(texts).tobytes().translate(_SWAP_MARKS)
         buffers = [bitmap(is_valid(texts)), pa.py_buffer(offsets - offsets[0]), pa.py_buffer(swapped)]
         return pa.Array.from_buffers(texts.type, len(texts), buffers)
+
+
+def _encoded(texts: Any) -> tuple[np.ndarray, Any]:
+    """Each row's position among the distinct texts, and those. A null is an empty text."""
+    encoded = texts.dictionary_encode()
+    levels = encoded.dictionary
+    codes = to_numpy(encoded.indices, len(levels)).astype(np.min_scalar_type(len(levels)))
+    return codes, pa.concat_arrays([levels, _EMPTY]) if texts.null_count else levels
 
 
 def _composed(levels: Any) -> Any:

@@ -295,7 +295,7 @@ def _spellings(cells: Cells, chosen: np.ndarray, limit: int) -> set[str] | None:
     if not chosen.any():
         return set()
     # Padding can make two levels of one spelling, so a count above the limit is not yet proof.
-    levels, spellings = cells.levels.filter(from_numpy(chosen)), set()
+    levels, spellings = cells.levels if chosen.all() else cells.levels.filter(from_numpy(chosen)), set()
     for start in range(0, len(levels), limit + 1):
         spellings.update(levels.slice(start, limit + 1).to_pylist())
         if len(spellings) > limit:

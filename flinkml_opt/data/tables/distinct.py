@@ -26,7 +26,7 @@ class Distinct:
     @classmethod
     def of(cls, keys: Bits) -> "Distinct":
         hashes = np.sort(uniform(keys, 0))
-        hashes = hashes[np.diff(hashes, prepend=-1.0) > 0]
+        hashes = np.delete(hashes, np.flatnonzero(hashes[1:] == hashes[:-1]))
         return cls(hashes[:SKETCH_SIZE].copy(), _bitmap(hashes) if len(hashes) > SKETCH_SIZE else None)
 
     def merge(self, other: "Distinct") -> "Distinct":

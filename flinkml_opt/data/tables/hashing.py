@@ -32,7 +32,10 @@ def text_keys(texts: Any) -> Bits:
     """The sum of a hash of each eight bytes and their position. Up to eight bytes are their own key."""
     _, offset_bytes, characters = texts.buffers()
     offsets = np.frombuffer(offset_bytes, np.int32, len(texts) + 1, 4 * texts.offset).astype(np.intp)
-    padded = bytes(characters or b"") + bytes(8)
+    padded, offsets = (
+        bytes(memoryview(characters or b"")[offsets[0] : offsets[-1]]) + bytes(8),
+        offsets - offsets[0],
+    )
     word_at = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
     starts, lengths = offsets[:-1], np.diff(offsets)
     keys: Bits = word_at[starts] & _LOW_BYTES[np.minimum(lengths, 8)]
