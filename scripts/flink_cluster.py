@@ -15,7 +15,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,10 +24,11 @@ from flinkml_opt.dataflow.engines.flink.build import DEFAULT_FLINK_VERSION, buil
 from flinkml_opt.dataflow.engines.flink.cache import cache_folder
 from flinkml_opt.errors import EngineError, FlinkMLError
 
-RELEASES = {"1.20": "1.20.5", "2.1": "2.1.3"}
+RELEASES = {"1.20": "1.20.5", "2.1": "2.1.3", "2.2": "2.2.1"}
 CONFIGURATION = Path(__file__).resolve().parent.parent / "docker" / "flink"
 OUR_POOL = "flinkml_opt.dataflow.engines.flink.pool"
 BEAMS_POOL = "apache_beam.runners.worker.worker_pool_main"
+_OWN_POOL = "worker-pool"
 
 
 def install(version: str) -> Path:
@@ -42,7 +43,7 @@ def install(version: str) -> Path:
             packages = home.with_name("distribution-unfinished")
             shutil.rmtree(packages, ignore_errors=True)
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
-            pip.append("--python-version=3.11")  # one for which both releases have a wheel
+            pip.append("--python-version=3.11")  # one for which every release has a wheel
             wanted = [f"apache-flink=={release}", f"apache-flink-libraries=={release}"]
             if subprocess.run([*pip, f"--target={packages}", *wanted]).returncode:
                 raise EngineError(f"pip could not install Flink {release}")
@@ -66,7 +67,10 @@ class Host:
 
 @dataclass
 class LocalCluster:
-    """Its processes are named `jobmanager`, `taskmanager-N` and `pool-N`, each with a log in `folder`."""
+    """Its processes are named `jobmanager`, `taskmanager-N` and `pool-N`, each with a log in `folder`.
+
+    The TMPDIR of each is `folder/tmp/NAME`.
+    """
 
     folder: Path
     version: str = DEFAULT_FLINK_VERSION
@@ -77,6 +81,10 @@ class LocalCluster:
     pool_module: str = OUR_POOL
     master_host: Host = field(default_factory=Host)
     worker_hosts: Sequence[Host] = (Host(), Host())
+    # Whether each TaskManager has a pool of its own, as on separate machines. This needs Linux.
+    own_pools: bool = False
+    # Further settings for Flink.
+    settings: Mapping[str, object] = field(default_factory=dict)
     # Whether the cluster goes on running after this process has ended.
     detached: bool = False
 
@@ -92,7 +100,8 @@ class LocalCluster:
         """Beam's flags for a job on this cluster."""
         flags = ["--runner=FlinkRunner", f"--flink_master={self.master}"]
         if environment_type == "EXTERNAL":
-            flags += ["--environment_type=EXTERNAL", f"--environment_config=localhost:{self.pool_port}"]
+            host = _OWN_POOL if self.own_pools else "localhost"
+            flags += ["--environment_type=EXTERNAL", f"--environment_config={host}:{self.pool_port}"]
         return flags
 
     def __enter__(self) -> "LocalCluster":
@@ -115,17 +124,22 @@ class LocalCluster:
             (self.folder / "lib" / jar.name).symlink_to(jar)
         try:
             self._start_flink("jobmanager", self.master_host)
-            pools = {host: index for index, host in reversed(list(enumerate(self.worker_hosts)))}
-            for index in pools.values():
+            hosts = list(self.worker_hosts)
+            pools = [at for at, host in enumerate(hosts) if self.own_pools or hosts.index(host) == at]
+            for index in pools:
                 self._start_pool(index)
             for index, host in enumerate(self.worker_hosts):
                 self._start_flink(f"taskmanager-{index}", host)
             self._await_log("jobmanager", "Registering task executor", len(self.worker_hosts))
-            for index in pools.values():
+            for index in pools:
                 self._await_log(f"pool-{index}", f":{self.pool_port}", 1)
         except BaseException:
             self.stop()
             raise
+
+    def start_job_manager(self) -> None:
+        """Start it again after `kill`."""
+        self._start_flink("jobmanager", self.master_host)
 
     def restart_task_manager(self, index: int) -> None:
         self.kill(f"taskmanager-{index}")
@@ -171,26 +185,38 @@ class LocalCluster:
             "taskmanager.bind-host": host.address,
             "io.tmp.dirs": self.folder / "tmp",
             "web.tmpdir": self.folder / "tmp",
+            **self.settings,
         }
         script = install(self.version) / "bin" / f"{name.partition('-')[0]}.sh"
         overrides = [word for key, value in settings.items() for word in ("-D", f"{key}={value}")]
-        self._start(name, [*host.prefix, str(script), "start-foreground", *overrides])
+        jvm_flags = "-Djava.io.tmpdir=tmp"
+        if self.own_pools and name != "jobmanager":
+            # A job names one address for every pool. Each TaskManager resolves that name to its own.
+            pool = _pool_address(int(name.partition("-")[2]))
+            names = f"{pool} {_OWN_POOL}\n127.0.0.1 localhost {socket.gethostname()}\n"
+            (self.folder / "tmp" / f"{name}.hosts").write_text(names)
+            jvm_flags += f" -Djdk.net.hosts.file=tmp/{name}.hosts"
+        self._start(name, [*host.prefix, str(script), "start-foreground", *overrides], jvm_flags)
 
     def _start_pool(self, index: int) -> None:
         command = [sys.executable, "-m", self.pool_module, f"--service_port={self.pool_port}"]
+        if self.own_pools:
+            command.append(f"--service_host={_pool_address(index)}")
         self._start(f"pool-{index}", [*self.worker_hosts[index].prefix, *command])
 
-    def _start(self, name: str, command: list[str]) -> None:
-        temporary = str(self.folder / "tmp")
+    def _start(self, name: str, command: list[str], jvm_flags: str = "") -> None:
+        temporary = str(self.folder / "tmp" / name)
+        os.makedirs(temporary, exist_ok=True)
         environment = {
             "FLINK_CONF_DIR": str(CONFIGURATION),
             "FLINK_LIB_DIR": str(self.folder / "lib"),
             "FLINK_LOG_DIR": temporary,
             "FLINK_PID_DIR": temporary,
-            "JVM_ARGS": "-Djava.io.tmpdir=tmp",
+            "JVM_ARGS": jvm_flags,
             "TMPDIR": temporary,
             # This is no cloud machine, so there is no instance to ask for credentials.
             "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_GCE_CHECK": "true",
             # Beam's pool starts the `python` that it finds.
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         }
@@ -211,6 +237,10 @@ class LocalCluster:
             if time.monotonic() > deadline:
                 raise EngineError(f"the cluster did not come up: see the logs in {self.folder}")
             time.sleep(0.1)
+
+
+def _pool_address(index: int) -> str:
+    return f"127.0.0.{index + 2}"
 
 
 def _start_time(pid: int) -> str:
@@ -236,9 +266,17 @@ def main() -> None:
     parser.add_argument(
         "--folder", type=Path, default=cache_folder() / "cluster", help="for logs and process ids"
     )
+    parser.add_argument(
+        "--own_pools", action="store_true", help="give each TaskManager a pool with its own TMPDIR (Linux)"
+    )
     flags = parser.parse_args()
     cluster = LocalCluster(
-        flags.folder.resolve(), flags.flink_version, flags.port, flags.pool_port, detached=True
+        flags.folder.resolve(),
+        flags.flink_version,
+        flags.port,
+        flags.pool_port,
+        own_pools=flags.own_pools,
+        detached=True,
     )
     try:
         if flags.action == "install":

@@ -1,9 +1,11 @@
 """Helpers for the tests that run Flink."""
 
 import contextlib
+import json
 import re
 import shutil
 import time
+import urllib.request
 from pathlib import Path
 
 import psutil
@@ -32,3 +34,12 @@ def is_alive(process):
 def kept_log(message):
     """The text of the log that an error message points to."""
     return Path(re.search(r"The full log is in (\S+)", str(message))[1]).read_text()
+
+
+def get(cluster, path):
+    with urllib.request.urlopen(f"http://{cluster.master}{path}", timeout=30) as reply:
+        return json.load(reply)
+
+
+def last_job(cluster):
+    return max(get(cluster, "/jobs/overview")["jobs"], key=lambda job: job["start-time"])

@@ -4,13 +4,12 @@ import contextlib
 import http.server
 import json
 import os
-import shutil
 import signal
 import socket
+import subprocess
 import sys
 import sysconfig
 import threading
-import urllib.request
 from pathlib import Path
 
 import apache_beam as beam
@@ -22,8 +21,10 @@ import flinkml_opt
 from flinkml_opt.dataflow.engines.flink import processes
 from flinkml_opt.dataflow.engines.flink.engine import open_flink
 from flinkml_opt.dataflow.engines.flink.workers import worker_pool
+from flinkml_opt.errors import EngineError, JobError
 from scripts.flink_cluster import BEAMS_POOL, LocalCluster, free_port
-from tests.flink.support import is_alive, kept_log, require_java, wait_until
+from tests.flink.gateway import HOST, TOKEN, gateway
+from tests.flink.support import get, is_alive, kept_log, last_job, require_java, wait_until
 from tests.support import run_command
 
 pytestmark = pytest.mark.cluster
@@ -41,15 +42,6 @@ def cluster(running_cluster):
     """Flink 2.1 with two idle TaskManagers, which share one worker pool."""
     wait_until(lambda: get(running_cluster, "/overview")["slots-available"] == 2)
     return running_cluster
-
-
-def get(cluster, path):
-    with urllib.request.urlopen(f"http://{cluster.master}{path}", timeout=30) as reply:
-        return json.load(reply)
-
-
-def last_job(cluster):
-    return max(get(cluster, "/jobs/overview")["jobs"], key=lambda job: job["start-time"])
 
 
 def pool_processes(cluster):
@@ -176,6 +168,8 @@ def test_credentials_reach_the_workers_and_no_log(cluster, tmp_path):
 
     secrets = {
         "s3_access_key_id": "KEY0451",
+        "aws_access_key_id": "OTHER0451",
+        "impersonate_service_account": "account0451",
         "s3_secret_access_key": "hidden0451",
         "s3_session_token": "token0451",
     }
@@ -268,12 +262,46 @@ def test_workers_without_the_package(cluster, sgd, tmp_path, other_packages):
     assert "will run again" not in message
 
 
-def test_workers_with_another_version(cluster, sgd, tmp_path, other_packages):
-    copy = shutil.copytree(Path(flinkml_opt.__file__).parent, other_packages / "flinkml_opt")
-    with (copy / "__init__.py").open("a") as module:
-        module.write('__version__ = "0.0.7"\n')
-    with beams_pool(tmp_path, other_packages) as pool:
-        message = sgd(*cluster.flags(), pool).start().failure()
-    assert "a worker has flinkml-opt 0.0.7" in message
-    assert f"the driver has flinkml-opt {flinkml_opt.__version__}" in message
-    assert "will run again" not in message
+def test_workers_with_another_version(cluster, monkeypatch):
+    monkeypatch.setattr("flinkml_opt.dataflow.engines.flink.workers.__version__", "0.0.7")
+    expected = f"a worker has flinkml-opt {flinkml_opt.__version__} .* the driver has flinkml-opt 0.0.7"
+    with (
+        open_flink(PipelineOptions(cluster.flags())) as engine,
+        pytest.raises(EngineError, match=expected) as failure,
+    ):
+        engine.run(lambda pipeline: pipeline | beam.Create([1]))
+    assert not isinstance(failure.value, JobError)
+
+
+@pytest.mark.parametrize("authority_in", ["SSL_CERT_FILE", "a truststore"])
+def test_a_master_behind_a_gateway(cluster, tmp_path, monkeypatch, authority_in):
+    """It has TLS from a private authority, a path, a password, and an underscore in its name."""
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, *rest: resolve({HOST: "127.0.0.1"}.get(host, host), *rest)
+    )
+    (tmp_path / "hosts").write_text(f"127.0.0.1 {HOST} localhost {socket.gethostname()}\n")
+    flags = [*cluster.flags(), f"--job_server_jvm_properties=-Djdk.net.hosts.file={tmp_path}/hosts"]
+
+    def run():
+        with open_flink(PipelineOptions(flags)) as engine:
+            engine.run(lambda pipeline: pipeline | beam.Create([1]))
+
+    with gateway(tmp_path, cluster.port) as (url, certificate, passed):
+        flags.append(f"--flink_master={url}")
+        with pytest.raises(EngineError, match="SSL_CERT_FILE"):
+            run()
+        if authority_in == "SSL_CERT_FILE":
+            monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        else:
+            store = ["-keystore", tmp_path / "trusted", "-storepass", "012345"]
+            subprocess.run(["keytool", "-importcert", "-noprompt", "-file", certificate, *store], check=True)
+            settings = f"truststore: {tmp_path}/trusted\n  truststore-password: '012345'"
+            (tmp_path / "config.yaml").write_text(f"security.ssl.rest:\n  {settings}\n")
+            flags.append(f"--flink_conf_dir={tmp_path}")
+        with pytest.raises(EngineError, match=r"Unauthorized.*FLINK_REST_CLIENT_HEADERS"):
+            run()
+        monkeypatch.setenv("FLINK_REST_CLIENT_HEADERS", f"X-Team:ours\nAuthorization: {TOKEN}")
+        run()
+    assert ("POST", "/v1/jobs") in passed
+    assert last_job(cluster)["state"] == "FINISHED"

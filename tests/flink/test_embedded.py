@@ -1,16 +1,21 @@
 """The engine itself, on an embedded Flink."""
 
+import logging
 import os
 import subprocess
 import sys
 import threading
+import zipfile
 
 import apache_beam as beam
 import psutil
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.worker import data_plane
+from apache_beam.runners.worker.statesampler import StateSampler
 from apache_beam.testing.util import assert_that, equal_to
 
+from flinkml_opt import storage
 from flinkml_opt.dataflow.engines.flink.build import build_job_server
 from flinkml_opt.dataflow.engines.flink.cache import cache_folder
 from flinkml_opt.dataflow.engines.flink.engine import flink_options, most_stages, open_flink
@@ -179,6 +184,29 @@ def test_a_users_own_pipeline_runs_and_has_metrics():
         with open_flink(options) as engine:  # the driver shares the server
             engine.run(chain(1))
             assert len(jvms()) == 1
+
+
+def test_a_host_is_left_as_it_was_found(notes, monkeypatch):
+    def host():
+        loggers = [logging.root, *map(logging.getLogger, ("apache_beam", data_plane.__name__))]
+        settings = [(log.handlers[:], log.filters[:], log.propagate) for log in loggers]
+        return settings, threading.excepthook, dict(vars(StateSampler)), storage.current_settings()
+
+    options = PipelineOptions(["--s3_region_name=nowhere"])
+    monkeypatch.setattr(logging.root, "handlers", [])
+    before = host()
+    with open_flink(options) as engine:
+        engine.run(chain(1))
+    assert notes == [1] and host() == before
+
+
+def test_other_jobs_find_none_of_beams_changed_classes_in_our_jar():
+    with zipfile.ZipFile(build_job_server("2.1", cache_folder()).runner) as jar:
+        classes = [name for name in jar.namelist() if name.endswith(".class")]
+    assert "flinkmlopt/beam/sdk/fn/IdGenerators.class" in classes
+    assert not [
+        name for name in classes if name.startswith(("org/apache/beam/sdk", "org/apache/beam/runners"))
+    ]
 
 
 def test_classes_of_the_main_script_work_and_nothing_is_left(tmp_path):

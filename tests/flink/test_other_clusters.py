@@ -1,4 +1,4 @@
-"""Clusters that serve few tests each: Flink 1.20, the script's, and one spread over network namespaces."""
+"""Clusters that serve few tests each: other versions, a fail-over, the script's, and network namespaces."""
 
 import contextlib
 import os
@@ -8,19 +8,57 @@ import sys
 
 import pytest
 
+from flinkml_opt.dataflow.engines.flink import processes
 from scripts.flink_cluster import Host, LocalCluster, free_port
-from tests.flink.support import require_java
+from scripts.stores import HADOOP_JARS
+from tests.flink.support import last_job, require_java, wait_until
 from tests.support import ROOT, require
 
 pytestmark = pytest.mark.cluster
 
 
-def test_flink_1_20_is_detected_and_gets_beams_jar_by_upload(sgd, expected, tmp_path):
-    with LocalCluster(tmp_path / "cluster", "1.20", beam_in_lib=False) as cluster:
+@pytest.mark.parametrize("version", ["1.20", "2.2"])
+def test_another_flink_is_detected_and_gets_beams_jar_by_upload(sgd, expected, tmp_path, version):
+    with LocalCluster(tmp_path / "cluster", version, beam_in_lib=False) as cluster:
         run = sgd(*cluster.flags()).start()
-        assert run.summary()["engine"].startswith("Flink 1.20 at")
+        assert run.summary()["engine"].startswith(f"Flink {version} at")
     run.assert_model_is(expected)
     assert "Each job uploads Beam's jar" in run.stderr
+
+
+@pytest.fixture
+def zookeeper(tmp_path):
+    """The address of a ZooKeeper, which comes with Hadoop's jars."""
+    require(HADOOP_JARS.exists(), f"{HADOOP_JARS} is missing: run scripts/install-test-tools")
+    port = free_port()
+    (tmp_path / "zoo.cfg").write_text(
+        f"dataDir=zoo\nclientPortAddress=127.0.0.1\nclientPort={port}\nadmin.enableServer=false\n"
+    )
+    java = ["java", "-Xmx128m", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-cp", f"{HADOOP_JARS}/*"]
+    command = processes.leashed([*java, "org.apache.zookeeper.server.ZooKeeperServerMain", "zoo.cfg"])
+    with processes.start(command, tmp_path, tmp_path / "zoo.log"):
+        yield f"127.0.0.1:{port}"
+
+
+def test_the_job_that_a_new_job_manager_brings_back_is_cancelled(sgd, expected, tmp_path, zookeeper):
+    settings = {
+        "high-availability.type": "zookeeper",
+        "high-availability.storageDir": tmp_path / "recovery",
+        "high-availability.zookeeper.quorum": zookeeper,
+        "high-availability.zookeeper.client.session-timeout": "10s",
+    }
+    with LocalCluster(tmp_path / "cluster", settings=settings) as cluster:
+        run = sgd(*cluster.flags(), gated=True).start()
+        run.waiting_workers(2)
+        old = last_job(cluster)["jid"]
+        cluster.kill("jobmanager")
+        assert any("will run again" in line for line in run.process.stderr)
+        cluster.start_job_manager()
+        # The gate is shut, so the old job would hold its slots for ever.
+        wait_until(lambda: f"{old} reached terminal state CANCELED" in cluster.log("jobmanager"))
+        run.open_gate()
+        run.summary()
+    run.assert_model_is(expected)
 
 
 def test_the_script_starts_and_stops_a_cluster(sgd, tmp_path):

@@ -8,8 +8,8 @@ import threading
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from flinkml_opt.dataflow.engines.flink.cluster import master_url
 from flinkml_opt.dataflow.engines.flink.engine import most_stages, open_flink
+from flinkml_opt.dataflow.engines.flink.master import master_url
 from flinkml_opt.errors import EngineError, UsageError
 
 
@@ -51,7 +51,8 @@ def test_a_failed_build_gives_mavens_cause_and_caches_nothing(programs, tmp_path
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--flink_version=2.2", "no job server for Flink 2.2, only for 1.20, 2.0, 2.1"),
+        ("--flink_version=1.19", "no job server for Flink 1.19, only for 1.20, 2.0, 2.1, 2.2"),
+        ("--flink_master=https://me:secret@localhost", "no user or password.*FLINK_REST_CLIENT_HEADERS"),
         ("--flink_job_server_jar=missing.jar", "missing.jar must be a jar"),
         ("--flink_submit_uber_jar", "no effect"),
         ("--runner=PortableRunner", "needs a --job_endpoint"),
@@ -70,6 +71,7 @@ def test_wrong_flags_are_refused(programs, flag, message):
 def test_a_master_may_be_spelled_as_beam_allows():
     assert master_url("jobmanager") == master_url("http://jobmanager:8081/") == "http://jobmanager:8081"
     assert master_url("https://[::1]:443") == "https://[::1]:443"
+    assert master_url("https://job_manager/team/flink/") == "https://job_manager:443/team/flink"
 
 
 def test_a_server_that_is_no_flink_is_named_as_such():

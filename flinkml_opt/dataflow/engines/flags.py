@@ -1,24 +1,24 @@
 """Beam drops a flag that it does not know. We refuse it."""
 
-import argparse
 from collections.abc import Iterable
 from typing import Any
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from flinkml_opt.dataflow.beam_internals import flags_of, parser_of_all_options
 from flinkml_opt.dataflow.engines.spelling import unknown_flag
 from flinkml_opt.errors import UsageError
 
-# The flags of the running command, so that a slip in one of them gets its suggestion too.
 COMMAND_FLAGS: set[str] = set()
 
 
-def refuse_unknown_flags(options: PipelineOptions, also_known: Iterable[str]) -> None:
-    parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False, conflict_handler="resolve")
-    for group in PipelineOptions.__subclasses__():
-        group._add_argparse_args(parser)
-    known = {flag[2:] for flag in parser._option_string_actions} | set(also_known)
-    _, left = parser.parse_known_args(options._flags or [])
+def refuse_unknown_flags(
+    options: PipelineOptions, also_known: Iterable[str] = (), own_flags: Iterable[str] = ()
+) -> None:
+    """`own_flags` are the running command's, so that a slip in one of them gets its suggestion too."""
+    parser, known = parser_of_all_options()
+    known.update(also_known)
+    _, left = parser.parse_known_args(flags_of(options))
     takes_value = False
     for word in left:
         name = word.lstrip("-").partition("=")[0]
@@ -27,7 +27,7 @@ def refuse_unknown_flags(options: PipelineOptions, also_known: Iterable[str]) ->
         elif takes_value and not word.startswith("--"):
             takes_value = False
         elif word.startswith("-"):
-            raise unknown_flag(word, known | COMMAND_FLAGS)
+            raise unknown_flag(word, {*known, *own_flags, *COMMAND_FLAGS})
         else:
             raise UsageError(
                 f"no flag takes the word {word!r}. Quote a glob, and repeat --input for each path"

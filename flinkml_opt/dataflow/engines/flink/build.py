@@ -13,7 +13,7 @@ from flinkml_opt.dataflow.engines.flink.cache import keep_log
 from flinkml_opt.errors import EngineError, UsageError
 from flinkml_opt.scratch import scratch_directory
 
-FLINK_VERSIONS = ("1.20", "2.0", "2.1")
+FLINK_VERSIONS = ("1.20", "2.0", "2.1", "2.2")
 DEFAULT_FLINK_VERSION = "2.1"
 
 _SOURCES = Path(__file__).with_name("java")

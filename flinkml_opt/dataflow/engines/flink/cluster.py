@@ -4,12 +4,12 @@ import contextlib
 import http.client
 import json
 import time
-import urllib.parse
-import urllib.request
+import urllib.error
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from flinkml_opt.errors import EngineError, JobError, UsageError
+from flinkml_opt.dataflow.engines.flink.master import Master, advice_on
+from flinkml_opt.errors import EngineError, JobError
 
 # How long a job may wait for slots or workers, unless --job_server_timeout says otherwise.
 PATIENCE_SECONDS = 20
@@ -18,24 +18,13 @@ _RECOVERY_SECONDS = 60
 _ENDED = ("FINISHED", "FAILED", "CANCELED")
 
 
-def master_url(master: str) -> str:
-    parts = urllib.parse.urlsplit(master if "://" in master else f"http://{master}")
-    with contextlib.suppress(ValueError):  # of a port that is no number
-        if (
-            parts.scheme in ("http", "https")
-            and parts.hostname
-            and not (parts.path.strip("/") or parts.username)
-        ):
-            return f"{parts.scheme}://{parts.netloc}" + ("" if parts.port else ":8081")
-    raise UsageError("--flink_master must be HOST:PORT, the address of the JobManager's REST interface")
-
-
 class Cluster:
-    def __init__(self, url: str, patience: float = PATIENCE_SECONDS) -> None:
-        self.url = url
+    def __init__(self, master: Master, patience: float = PATIENCE_SECONDS) -> None:
+        self.url = master.url
         self.patience = patience
-        # Flink's client, which submits the jobs, goes through no proxy either.
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self._master = master
+        # The names of the jobs that the driver has given up on.
+        self._abandoned: set[str] = set()
         release = self._field("/overview", "flink-version")
         self.version = ".".join(str(release).split(".")[:2])
 
@@ -53,14 +42,24 @@ class Cluster:
             return any(PurePosixPath(entry).name == jar.name for entry in entries)
         return False
 
-    def job(self, name: str) -> dict[str, Any] | None:
-        return next((job for job in self._field("/jobs/overview", "jobs") if job["name"] == name), None)
+    def jobs(self) -> dict[str, dict[str, Any]]:
+        """The jobs by name. Any that was abandoned and still runs is cancelled on the way."""
+        jobs = self._field("/jobs/overview", "jobs")
+        for job in jobs:
+            if job["name"] in self._abandoned and job["state"] not in _ENDED:
+                with contextlib.suppress(EngineError):  # it may just have ended
+                    self._request(f"/jobs/{job['jid']}?mode=cancel", "PATCH")
+        return {job["name"]: job for job in jobs}
 
-    def cancel(self, name: str) -> None:
-        with contextlib.suppress(EngineError):
-            job = self.job(name)
-            if job and job["state"] not in _ENDED:
-                self._request(f"/jobs/{job['jid']}?mode=cancel", "PATCH")
+    def abandon(self, name: str) -> None:
+        """Cancel a job now, and whenever it is seen again: a JobManager that takes over brings it back."""
+        self._abandoned.add(name)
+        self.cancel_abandoned()
+
+    def cancel_abandoned(self) -> None:
+        if self._abandoned:
+            with contextlib.suppress(EngineError):
+                self.jobs()
 
     def await_recovery(self) -> None:
         """After a failure, wait until each TaskManager has shown that it lives or been struck off.
@@ -71,6 +70,7 @@ class Cluster:
         first: set[tuple[str, int]] | None = None
         while time.monotonic() < deadline:
             with contextlib.suppress(EngineError):  # the JobManager may be restarting too
+                self.jobs()
                 # Despite its name, this field is the time of the last heartbeat.
                 managers = self._field("/taskmanagers", "taskmanagers")
                 beats = {(manager["id"], manager["timeSinceLastHeartbeat"]) for manager in managers}
@@ -88,14 +88,13 @@ class Cluster:
 
     def _request(self, path: str, method: str = "GET") -> Any:
         try:
-            with self._opener.open(
-                urllib.request.Request(self.url + path, method=method), timeout=10
-            ) as reply:
-                return json.load(reply)
+            return json.loads(self._master.ask(path, method))
         except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            if isinstance(error, urllib.error.HTTPError):
+                error.close()
             raise EngineError(
-                f"cannot reach the Flink master at {self.url}: {getattr(error, 'reason', error)}. "
-                "--flink_master must name the REST port of a running JobManager (8081 by default)"
+                f"cannot reach the Flink master at {self.url}: {cause}. {advice_on(error)}"
             ) from error
 
 
@@ -116,7 +115,7 @@ class JobWatch:
         self._looked = now
         cluster = self._cluster
         try:
-            job = cluster.job(self._name)
+            job = cluster.jobs().get(self._name)
         except EngineError as error:
             if now - self._answered > cluster.patience:
                 raise JobError(str(error)) from error

@@ -12,15 +12,16 @@ import dataclasses
 import logging
 import shutil
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions, StandardOptions
 
+from flinkml_opt.dataflow.beam_internals import beam_left_as_found, hang_ups_ignored
 from flinkml_opt.dataflow.engines.base import Costs, Engine
 from flinkml_opt.dataflow.engines.flags import refuse_unknown_flags
 from flinkml_opt.dataflow.engines.flink.cache import cache_folder
-from flinkml_opt.dataflow.engines.flink.chatter import chatter_to
 from flinkml_opt.dataflow.engines.flink.cluster import Cluster
 from flinkml_opt.dataflow.engines.flink.job_service import JobService
 from flinkml_opt.dataflow.engines.flink.options import check, chosen_version, connect, given, launch_of
@@ -28,7 +29,6 @@ from flinkml_opt.dataflow.engines.flink.runner import FlinkRunner
 from flinkml_opt.dataflow.engines.flink.server import job_server
 from flinkml_opt.dataflow.engines.flink.tuning import MOST_STAGES
 from flinkml_opt.dataflow.engines.flink.workers import loopback_pool
-from flinkml_opt.dataflow.engines.shortcuts import with_remembered_views
 from flinkml_opt.errors import EngineError, UsageError
 from flinkml_opt.scratch import scratch_directory
 from flinkml_opt.threads import available_cores
@@ -66,7 +66,7 @@ class FlinkEngine(Engine):
 @contextlib.contextmanager
 def open_flink(options: PipelineOptions) -> Iterator[Engine]:
     """Start the Flink that `options` ask for, or connect to it. Nothing of it is left afterwards."""
-    with _open_runner(options) as (runner, completed):
+    with beam_left_as_found(), _open_runner(options) as (runner, completed):
         # Nobody reads the driver's Beam metrics. Beam's own server hangs without them, though.
         if runner.has_our_server:
             runner.defaults["disable_metrics"] = True
@@ -110,6 +110,9 @@ def _open_runner(options: PipelineOptions) -> Iterator[tuple[FlinkRunner, Pipeli
     cluster = connect(options)
     parallelism = _parallelism(values, cluster)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(hang_ups_ignored())  # until the server, and with it every stream, has ended
+        if cluster:
+            stack.callback(cluster.cancel_abandoned)
         if "job_endpoint" in values:
             server, log = None, stack.enter_context(scratch_directory()) / "beam.log"
         else:
@@ -117,7 +120,7 @@ def _open_runner(options: PipelineOptions) -> Iterator[tuple[FlinkRunner, Pipeli
                 job_server(launch_of(values, chosen_version(options), cluster, parallelism))
             )
             log = server.log
-        stack.enter_context(chatter_to(log))
+        stack.enter_context(_beam_logging_to(log))
         loopback = None
         if values.get("environment_type", "LOOPBACK") == "LOOPBACK":
             loopback = stack.enter_context(loopback_pool(values.get("max_cache_memory_usage_mb", 0) << 20))
@@ -136,9 +139,25 @@ def _open_runner(options: PipelineOptions) -> Iterator[tuple[FlinkRunner, Pipeli
             # The worker is then stopped after the job, and not as part of it. Beam pays for that with
             # a thread for each job that it never ends, which a lasting cluster cannot afford.
             runner.defaults["environment_cache_millis"] = 1000
-        completed = with_remembered_views(options)
+        completed = copy.deepcopy(options)
         completed.view_as(PortableOptions).environment_type = values.get("environment_type", "LOOPBACK")
         yield runner, completed
+
+
+@contextlib.contextmanager
+def _beam_logging_to(log: Path) -> Iterator[None]:
+    """Send what Beam and gRPC log to the file `log`, and not to the user's terminal."""
+    handler = logging.FileHandler(log, errors="replace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s - %(message)s"))
+    with contextlib.ExitStack() as undo:
+        undo.callback(handler.close)
+        for logger in map(logging.getLogger, ("apache_beam", "grpc")):
+            logger.addHandler(handler)
+            undo.callback(logger.removeHandler, handler)
+            if logger.propagate:
+                logger.propagate = False
+                undo.callback(setattr, logger, "propagate", True)
+        yield
 
 
 def _name_of(runner: FlinkRunner) -> str:

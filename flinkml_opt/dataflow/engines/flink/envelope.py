@@ -1,21 +1,17 @@
-"""What travels with each DoFn to a worker in another process, and is looked at before it.
+"""How the options of Beam's file systems reach a worker in another process.
 
-Pipeline options do not reach the workers of a pool, and Flink shows them on its web pages. So the
-file systems' options, credentials among them, go inside the pickled DoFns. The driver's versions go
-with them, which checks every worker without a job of its own.
+Pipeline options do not reach the workers of a pool, and Flink shows them on its web pages. So these
+options, credentials among them, go inside the pickled DoFns.
 """
 
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
 from apache_beam.internal import pickler
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import common_urns, python_urns
 from apache_beam.portability.api import beam_runner_api_pb2
-
-from flinkml_opt.dataflow.engines.flink import arrival
-
-_OPEN = "exec(source, scope) or scope['open_envelope'](*contents)"
 
 
 def seal_do_fns(pipeline: Any, storage_options: dict[str, Any]) -> None:
@@ -34,6 +30,10 @@ class _Envelope:
     do_fn: bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        contents = arrival.installation(), self.storage_options, self.do_fn
-        scope = {"__name__": "flinkml_opt_arrival"}
-        return eval, (_OPEN, {"source": inspect.getsource(arrival), "scope": scope, "contents": contents})
+        return _open_envelope, (self.storage_options, self.do_fn)
+
+
+def _open_envelope(storage_options: dict[str, Any], do_fn: bytes) -> Any:
+    # As Beam's own worker does when it starts. The process serves this job alone.
+    FileSystems.set_options(PipelineOptions([], **storage_options))
+    return pickler.loads(do_fn)

@@ -1,6 +1,7 @@
 """Reading Beam's pipeline options: where Flink is, and what of them the job server is told."""
 
 import argparse
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -9,19 +10,26 @@ from apache_beam.options import pipeline_options
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_job_api_pb2
 
+from flinkml_opt.dataflow.beam_internals import flags_of
 from flinkml_opt.dataflow.engines.flink.build import DEFAULT_FLINK_VERSION
 from flinkml_opt.dataflow.engines.flink.cache import cache_folder
-from flinkml_opt.dataflow.engines.flink.cluster import PATIENCE_SECONDS, Cluster, master_url
+from flinkml_opt.dataflow.engines.flink.cluster import PATIENCE_SECONDS, Cluster
+from flinkml_opt.dataflow.engines.flink.master import Master, master_url
 from flinkml_opt.dataflow.engines.flink.server import EMBEDDED_MASTERS, Launch
 from flinkml_opt.errors import UsageError
+from flinkml_opt.storage.settings import OPTION_NAMES
 
-_STORAGE_OPTIONS = ("S3Options", "AzureOptions", "HadoopFileSystemOptions")
+_OF_STORES = ("aws_", "s3_", "gcs_", "azure_", "hdfs_")
 _SERVER_ARGUMENTS = ("job_port", "artifact_port", "artifacts_dir", "flink_conf_dir")
 # These say how the driver starts or finds the job server, which is no business of a job's.
 _DRIVER_ONLY = ("runner", "job_endpoint", "flink_job_server_jar", "job_server_jvm_properties")
 _WITHOUT_EFFECT = ("flink_submit_uber_jar", "output_executable_path", "expansion_port")
 _ENVIRONMENTS = ("LOOPBACK", "EXTERNAL", "PROCESS", "DOCKER")
 _TYPES = beam_job_api_pb2.PipelineOptionType
+_FLAG_OF_TYPE: dict[int, dict[str, Any]] = {
+    _TYPES.BOOLEAN: {"nargs": "?", "const": "true"},
+    _TYPES.ARRAY: {"action": "append"},
+}
 
 
 def given(options: PipelineOptions, server_options: Sequence[Any] = ()) -> dict[str, Any]:
@@ -30,14 +38,8 @@ def given(options: PipelineOptions, server_options: Sequence[Any] = ()) -> dict[
     def declare(parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--flink_conf_dir")
         for option in server_options:
-            if f"--{option.name}" in parser._option_string_actions:
-                continue
-            if option.type == _TYPES.BOOLEAN:
-                parser.add_argument(f"--{option.name}", nargs="?", const="true")
-            else:
-                parser.add_argument(
-                    f"--{option.name}", action="append" if option.type == _TYPES.ARRAY else "store"
-                )
+            with contextlib.suppress(argparse.ArgumentError):  # Python has this option too
+                parser.add_argument(f"--{option.name}", **_FLAG_OF_TYPE.get(option.type, {}))
 
     # Retaining unknown options keeps Beam from warning of those that the server is yet to describe.
     values = options.get_all_options(
@@ -48,13 +50,8 @@ def given(options: PipelineOptions, server_options: Sequence[Any] = ()) -> dict[
 
 def split_off_storage(values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options for the job server, and those for the workers' file systems, which it must not see."""
-    names = {
-        name
-        for kind in _STORAGE_OPTIONS
-        for name in vars(getattr(pipeline_options, kind)([])._visible_options)
-    }
-    for_server = {name: value for name, value in values.items() if name not in {*names, *_DRIVER_ONLY}}
-    return for_server, {name: value for name, value in values.items() if name in names}
+    storage = {name: x for name, x in values.items() if name in OPTION_NAMES or name.startswith(_OF_STORES)}
+    return {name: x for name, x in values.items() if name not in {*storage, *_DRIVER_ONLY}}, storage
 
 
 def chosen_version(options: PipelineOptions) -> str | None:
@@ -67,12 +64,14 @@ def connect(options: PipelineOptions) -> Cluster | None:
     if master in EMBEDDED_MASTERS:
         return None
     patience = _chosen(options, pipeline_options.PortableOptions, "job_server_timeout")
-    return Cluster(master_url(master), patience or PATIENCE_SECONDS)
+    return Cluster(
+        Master(master_url(master), given(options).get("flink_conf_dir")), patience or PATIENCE_SECONDS
+    )
 
 
 def _chosen(options: PipelineOptions, group: type, name: str) -> Any:
     """The value of an option whose default here is not Beam's, or None where Beam's stands in for it."""
-    spelled_out = any(flag.partition("=")[0] == f"--{name}" for flag in options._flags or ())
+    spelled_out = any(flag.partition("=")[0] == f"--{name}" for flag in flags_of(options))
     value = getattr(options.view_as(group), name)
     return value if spelled_out or value != getattr(group([]), name) else None
 

@@ -10,21 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners.portability.portable_runner import PortableMetrics, PortableRunner
+from apache_beam.runners.portability.portable_runner import PortableMetrics
 from apache_beam.runners.runner import PipelineResult, PipelineRunner, PipelineState
 from apache_beam.transforms import environments
 
-from flinkml_opt.dataflow.engines.flink.arrival import UNFIT
+from flinkml_opt.dataflow.beam_internals import with_combiners_lifted
 from flinkml_opt.dataflow.engines.flink.cache import keep_log
 from flinkml_opt.dataflow.engines.flink.cluster import Cluster, JobWatch
 from flinkml_opt.dataflow.engines.flink.envelope import seal_do_fns
 from flinkml_opt.dataflow.engines.flink.job_service import JobFailure, JobService
 from flinkml_opt.dataflow.engines.flink.options import given, split_off_storage
 from flinkml_opt.dataflow.engines.flink.server import JobServer
+from flinkml_opt.dataflow.engines.flink.workers import DRIVER, UNFIT, installation
 from flinkml_opt.errors import EngineError, JobError
 
 _log = logging.getLogger(__name__)
-_NO_BEAM_CLASS = re.compile(r"(ClassNotFoundException|NoClassDefFoundError): org.apache.beam")
+_NO_BEAM_CLASS = re.compile(r"(ClassNotFoundException|NoClassDefFoundError): (org.apache|flinkmlopt).beam")
+_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 _WORKER_GONE = re.compile(r"CANCELLED: (client|call already) cancelled|SDK harness closed connection")
 _NO_POOL = re.compile(r"UNAVAILABLE.*?ExternalEnvironmentFactory\.createEnvironment", re.DOTALL)
 
@@ -70,12 +72,14 @@ class FlinkRunner(PipelineRunner):
         if not pool:
             return super().default_environment(options)
         # Beam's own way would also stage a list of the driver's packages, which no pool reads.
-        return environments.ExternalEnvironment(pool, capabilities=environments.python_sdk_capabilities())
+        return environments.ExternalEnvironment(
+            pool, {DRIVER: installation()}, capabilities=environments.python_sdk_capabilities()
+        )
 
     def run_portable_pipeline(self, pipeline: Any, options: PipelineOptions) -> PipelineResult:
         for_server, for_storage = split_off_storage(given(options, self.server_options))
-        pipeline = PortableRunner._optimize_pipeline(pipeline, options)
-        if not self.loopback:
+        pipeline = with_combiners_lifted(pipeline, options)
+        if for_storage and not self.loopback:
             seal_do_fns(pipeline, for_storage)
         name = f"{for_server.get('job_name', 'flinkml-opt')}-{secrets.token_hex(6)}"
         settings = {
@@ -99,7 +103,7 @@ class FlinkRunner(PipelineRunner):
         except BaseException as error:
             self._recovering = True
             if self.cluster:  # Beam's own job server forgets a cancelled job, and leaves it running
-                self.cluster.cancel(name)
+                self.cluster.abandon(name)
             if isinstance(error, JobFailure):
                 raise self._explain(error, for_server) from None
             raise
@@ -126,7 +130,15 @@ class FlinkRunner(PipelineRunner):
         if self.server and self.server.has_died():
             kind, cause = EngineError, "the JVM of the Flink job server died, perhaps for lack of memory"
         elif unfit := str(failure).partition(UNFIT)[2]:
-            kind, cause = EngineError, unfit.partition(" [while running")[0]
+            kind, cause = EngineError, unfit
+        elif missing := _NO_MODULE.search(str(failure)):
+            kind = EngineError
+            cause = (
+                f"a worker cannot import {missing[1]}. Install it, in the driver's version, for the Python "
+                "of every worker pool"
+            )
+        elif "Pipeline construction environment and pipeline runtime environment" in str(failure):
+            kind, cause = EngineError, f"a worker has another Beam or Python than the driver: {failure}"
         elif "StackOverflowError" in str(failure):
             kind = EngineError
             cause = "the job's plan overflowed Flink's stack. Chain fewer stages, or start Flink with -Xss4m"

@@ -25,7 +25,7 @@ from flinkml_opt.threads import available_cores
 
 EMBEDDED_MASTERS = ("[auto]", "[local]")
 
-_MAIN_CLASS = "org/apache/beam/runners/flink/FlinkMLJobServer.class"
+_MAIN_CLASS = "/FlinkMLJobServer.class"
 _LISTENING = re.compile(r"JobService started on (\S+:\d+)\s")
 _LAUNCHER = re.compile(r"Error: (Could not create|A fatal exception)")
 _START_SECONDS = 120
@@ -187,7 +187,7 @@ def prestart(argv: Sequence[str]) -> None:
 def _holds_our_server(jar: Path) -> bool:
     try:
         with zipfile.ZipFile(jar) as contents:
-            return _MAIN_CLASS in contents.namelist()
+            return any(name.endswith(_MAIN_CLASS) for name in contents.namelist())
     except (OSError, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"--flink_job_server_jar {jar} must be a jar on this machine: {cause}") from error

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Builds two jars for -Dflink.line=2.1 (or 2.0, or 1.20). Beam's release pins Flink's and all others.
+<!-- Builds two jars for -Dflink.line=2.1 (or 2.2, 2.0 or 1.20). Beam's release pins Flink's and all others.
      job-server.jar   the job server, with a whole Flink inside
      beam-runner.jar  the part of it that a cluster lacks -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
@@ -15,12 +15,35 @@
     <maven.compiler.target>11</maven.compiler.target>
     <maven.compiler.proc>none</maven.compiler.proc>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <runner.line>${flink.line}</runner.line>
   </properties>
+
+  <profiles>
+    <!-- This Beam has no runner for Flink 2.2, so its runner for 2.1 is joined with Flink 2.2. -->
+    <profile>
+      <id>flink-2.2</id>
+      <activation><property><name>flink.line</name><value>2.2</value></property></activation>
+      <properties>
+        <runner.line>2.1</runner.line>
+        <flink.version>2.2.1</flink.version>
+      </properties>
+      <dependencyManagement>
+        <dependencies>
+          <dependency><groupId>org.apache.flink</groupId><artifactId>flink-core-api</artifactId><version>${flink.version}</version></dependency>
+          <dependency><groupId>org.apache.flink</groupId><artifactId>flink-clients</artifactId><version>${flink.version}</version></dependency>
+          <dependency><groupId>org.apache.flink</groupId><artifactId>flink-streaming-java</artifactId><version>${flink.version}</version></dependency>
+          <dependency><groupId>org.apache.flink</groupId><artifactId>flink-core</artifactId><version>${flink.version}</version></dependency>
+          <dependency><groupId>org.apache.flink</groupId><artifactId>flink-metrics-core</artifactId><version>${flink.version}</version></dependency>
+          <dependency><groupId>org.apache.flink</groupId><artifactId>flink-runtime</artifactId><version>${flink.version}</version></dependency>
+        </dependencies>
+      </dependencyManagement>
+    </profile>
+  </profiles>
 
   <dependencies>
     <dependency>
       <groupId>org.apache.beam</groupId>
-      <artifactId>beam-runners-flink-${flink.line}</artifactId>
+      <artifactId>beam-runners-flink-${runner.line}</artifactId>
       <version>${beam.version}</version>
       <exclusions>
         <!-- Python does all the reading and writing, so Java needs no cloud clients. -->
@@ -62,6 +85,17 @@
         <version>3.6.0</version>
         <configuration>
           <createDependencyReducedPom>false</createDependencyReducedPom>
+          <!-- Under names of their own, these classes and our three replacements serve no other job, even from lib/. -->
+          <relocations>
+            <relocation><pattern>org.apache.beam.runners</pattern><shadedPattern>flinkmlopt.beam.runners</shadedPattern></relocation>
+            <relocation><pattern>org.apache.beam.sdk</pattern><shadedPattern>flinkmlopt.beam.sdk</shadedPattern></relocation>
+            <!-- A serializable lambda is recognised by its signature, which is held as text. -->
+            <relocation>
+              <pattern>Lorg/apache/beam/(runners|sdk)/</pattern>
+              <shadedPattern>Lflinkmlopt/beam/$1/</shadedPattern>
+              <rawString>true</rawString>
+            </relocation>
+          </relocations>
           <filters>
             <filter>
               <artifact>org.apache.beam:*</artifact>
@@ -93,7 +127,7 @@
               <transformers>
                 <transformer implementation="org.apache.maven.plugins.shade.resource.ServicesResourceTransformer"/>
                 <transformer implementation="org.apache.maven.plugins.shade.resource.ManifestResourceTransformer">
-                  <mainClass>org.apache.beam.runners.flink.FlinkMLJobServer</mainClass>
+                  <mainClass>flinkmlopt.beam.runners.flink.FlinkMLJobServer</mainClass>
                   <manifestEntries>
                     <Add-Opens>java.base/java.lang java.base/java.nio java.base/java.util java.base/sun.nio.ch</Add-Opens>
                   </manifestEntries>

@@ -3,9 +3,16 @@ package org.apache.beam.runners.flink;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.BufferedReader;
+import java.io.InputStream;
 import java.io.InputStreamReader;
+import java.io.OutputStream;
 import java.lang.management.ManagementFactory;
-import java.net.URI;
+import java.net.URL;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.security.KeyStore;
+import java.security.cert.Certificate;
+import java.security.cert.CertificateFactory;
 import java.util.concurrent.CompletableFuture;
 import javax.management.JMException;
 import javax.management.ObjectName;
@@ -86,7 +93,8 @@ public class FlinkMLJobServer extends JobInvoker {
   protected JobInvocation invokeWithExecutor(
       RunnerApi.Pipeline pipeline, Struct given, String token, ListeningExecutorService executor) {
     FlinkPipelineOptions options = PipelineOptionsTranslation.fromProto(given).as(FlinkPipelineOptions.class);
-    options.setFlinkMaster(arguments.getFlinkMaster());
+    // Beam's translation takes no more than HOST:PORT, and connects to nothing.
+    options.setFlinkMaster(arguments.getFlinkMaster().replaceFirst("^https?://([^/]*).*", "$1"));
     options.setRunner(null);
     String name = options.getJobName();
     JobInfo info = JobInfo.create(name, name, token, PipelineOptionsTranslation.toProto(options));
@@ -107,7 +115,7 @@ public class FlinkMLJobServer extends JobInvoker {
     try {
       return arguments.getFlinkMaster().startsWith("[")
           ? embedded(settings)
-          : remote(settings, URI.create(arguments.getFlinkMaster()));
+          : remote(settings, new URL(arguments.getFlinkMaster()));
     } catch (Exception e) {
       throw new IllegalStateException("Flink could not be started or reached", e);
     }
@@ -128,10 +136,38 @@ public class FlinkMLJobServer extends JobInvoker {
     return new MiniClusterClient(settings, cluster);
   }
 
-  private static ClusterClient<?> remote(Configuration settings, URI master) throws Exception {
-    settings.setString("rest.address", master.getHost());
-    settings.setString("rest.port", Integer.toString(master.getPort()));
-    settings.setString("security.ssl.rest.enabled", Boolean.toString(master.getScheme().equals("https")));
+  /** A URL, unlike a URI, may have an underscore in its host's name. */
+  private static ClusterClient<?> remote(Configuration settings, URL master) throws Exception {
+    // The client connects to the first of these addresses, and names the second in its TLS greeting.
+    for (String prefix : new String[] {"rest.", "jobmanager.rpc."}) {
+      settings.setString(prefix + "address", master.getHost());
+      settings.setString(prefix + "port", Integer.toString(master.getPort()));
+    }
+    settings.setString("rest.url-prefix", master.getPath() + "/");
+    boolean secure = master.getProtocol().equals("https");
+    settings.setString("security.ssl.rest.enabled", Boolean.toString(secure));
+    String authorities = System.getenv("SSL_CERT_FILE");
+    boolean hasTruststore = settings.keySet().stream().anyMatch(key -> key.endsWith(".truststore"));
+    if (secure && authorities != null && !hasTruststore) {
+      trust(Path.of(authorities), settings);
+    }
     return new RestClusterClient<>(settings, "session");
+  }
+
+  /** Trusts the certificates of a PEM file, as the driver does. Flink takes only a key store. */
+  private static void trust(Path authorities, Configuration settings) throws Exception {
+    KeyStore store = KeyStore.getInstance(KeyStore.getDefaultType());
+    store.load(null, null);
+    Path file = Files.createTempFile("truststore", null);
+    String password = "certificates-are-public";
+    try (InputStream pem = Files.newInputStream(authorities);
+        OutputStream out = Files.newOutputStream(file)) {
+      for (Certificate each : CertificateFactory.getInstance("X.509").generateCertificates(pem)) {
+        store.setCertificateEntry("authority-" + store.size(), each);
+      }
+      store.store(out, password.toCharArray());
+    }
+    settings.setString("security.ssl.rest.truststore", file.toString());
+    settings.setString("security.ssl.rest.truststore-password", password);
   }
 }
