@@ -54,7 +54,7 @@ class ModelByColumn(Model):
         return replace(self, encoding=replace(encoding, input_columns=list(names), **groups))
 
     def score_slices(self, X: Any) -> Iterator[Floats]:
-        X = list(X) if isinstance(X, Iterator) else X
+        X = list(X) if isinstance(X, Iterator) and not has_names(X) else X
         if has_names(X):
             return super().score_slices(X)
         encoding = VectorEncoding(self.encoding.labels, self.weights.shape[-1])

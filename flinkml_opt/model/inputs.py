@@ -28,7 +28,7 @@ def has_names(X: Any) -> bool:
 
 def feature_matrices(X: Any, encoding: Encoding) -> Iterator[Matrix]:
     """The rows of `X` in order, in matrices with one column for each weight."""
-    X = list(X) if isinstance(X, Iterator) else X
+    X = list(X) if isinstance(X, Iterator) and not is_table(X) else X
     if has_names(X) and isinstance(X, list | tuple):
         yield encoding.features(chunk_of_rows(X, DataOptions(), encoding, labelled=False))
     elif has_names(X) and isinstance(encoding, TableEncoding):

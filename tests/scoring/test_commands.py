@@ -144,9 +144,7 @@ def test_shards_are_renamed_into_place_and_a_failed_run_leaves_the_old_ones(
 ):
     monkeypatch.setattr(output, "_concatenate", lambda *_: pytest.fail("a shard went through the driver"))
     flags = "predict", *GIVEN, "--keep", "id", "--output", "out.csv", "--shards"
-    write = output.Output.write_part  # as a runner does that repeats its bundles
-    monkeypatch.setattr(output.Output, "write_part", lambda *given: write(*given) and write(*given))
-    command(*flags)
+    command(*flags, "--runner=DirectRunner", "--direct_runner_bundle_repeat=1")
     names = (tmp_path / "out.csv/_SUCCESS").read_text().split()
     assert_predictions(pd.concat(pd.read_csv(f"out.csv/{name}") for name in names), model)
     write_rows("rows.csv", [*ROWS[:500], ROWS[500] | {"spend": "lots"}])
@@ -165,7 +163,7 @@ def test_a_move_into_a_store_that_was_cut_short_is_mended_by_the_next(tmp_path, 
     def publish(count):
         shards = output.Output("out.csv", shards=True)
         with shards.writing():
-            parts = [shards.write_part(pa.table({"n": [n]}), str(n), "unused")[0] for n in range(count)]
+            parts = [shards.write_part(pa.table({"n": [n]}), 0, str(n), "unused").path for n in range(count)]
             shards._move_in(parts, [f"part-{n:05}.csv" for n in range(count)], shards._old_files())
 
     publish(2)
@@ -231,17 +229,25 @@ def test_kept_text_is_escaped_in_csv_alone_and_the_run_says_so(command):
     assert parquet.read_table("out.parquet")["@note"].to_pylist() == notes
 
 
-def test_kept_parquet_values_keep_their_types_across_shards_that_differ(command, tmp_path):
+@pytest.mark.parametrize("shards", [[], ["--shards"]])
+def test_kept_parquet_values_get_one_type_across_files_that_differ(command, tmp_path, shards):
     (tmp_path / "in").mkdir()
-    keys = [pa.array([1, None], pa.int32()), pa.array([2**60, 3])]
-    for number, key in enumerate(keys):
-        table = pa.Table.from_pylist(ROWS[:2]).append_column("key", key).append_column("tags", [[["a"], []]])
-        parquet.write_table(table, f"in/{number}.parquet")
-    command(
-        "predict", "--model", "model.json", "--input", "in", "--keep", "key,tags", "--output", "o.parquet"
-    )
-    found = parquet.read_table("o.parquet", columns=["key", "tags"]).to_pydict()
-    assert found == {"key": [1, None, 2**60, 3], "tags": [["a"], []] * 2}
+    files = [
+        {"key": pa.array([1, None], pa.int32()), "note": pa.nulls(2), "code": [7, 8], "tags": [["a"], []]},
+        {"key": [2**60, 3], "note": ["a", None], "code": ["x", "09"], "tags": [["a"], []]},
+    ]
+    for number, columns in enumerate(files):
+        parquet.write_table(
+            pa.table(pa.Table.from_pylist(ROWS[:2]).to_pydict() | columns), f"in/{number}.parquet"
+        )
+    flags = "--input", "in", "--keep", "key,note,code,tags", "--output", "o.parquet"
+    command("predict", "--model", "model.json", *flags, *shards)
+    assert parquet.read_table("o.parquet", columns=list(files[0])).to_pydict() == {
+        "key": [1, None, 2**60, 3],
+        "note": [None, None, "a", None],
+        "code": ["7", "8", "x", "09"],
+        "tags": [["a"], []] * 2,
+    }
 
 
 def test_drift_is_reported_with_warnings(command):
@@ -342,10 +348,10 @@ def gate(command, changed, *flags, status):
 @pytest.mark.parametrize(
     ("changed", "cause"),
     [
-        (lambda n, row: {"spend": None}, "--baseline to compare the models on: 'spend' is missing in 100.0%"),
+        (lambda n, row: {"spend": None}, "--baseline: 'spend' is missing in 100.0%"),
         (
             lambda n, row: {"age": None} if n % 20 else {},
-            "--model to compare the models on: 'age' is missing",
+            "--model: 'age' is missing",
         ),
         (lambda n, row: {"city": row["city"] and f"{row['city']} City"}, "100.0% of the values of 'city'"),
         (lambda n, row: {"label": None} if n % 50 else {}, "588 of its 600 rows have no label"),
@@ -371,6 +377,18 @@ def test_the_gate_needs_vectors_with_known_features_and_labels_that_vary(command
     command(
         "evaluate", "--model", "model.json", "--baseline", "model.json", "--input", "rows.svm", status=status
     )
+
+
+def test_a_rarely_filled_column_may_be_empty_or_new_in_a_small_holdout(command):
+    rare = [row | ({} if n % 25 == 0 else {"spend": None, "city": None}) for n, row in enumerate(ROWS)]
+    table_model(LogisticLoss(), rare).save("model.json")
+    for rows, status in ((50, 0), (600, 2)):
+        write_rows(
+            "rows.csv",
+            [row | {"spend": None, "city": None if n % 25 else "Lima"} for n, row in enumerate(ROWS[:rows])],
+        )
+        errors = command("evaluate", *GIVEN, "--baseline", "model.json", status=status)[1]
+    assert "'spend' is missing" in errors and "values of 'city'" in errors
 
 
 def test_export_escapes_names_and_says_so(command, tmp_path):

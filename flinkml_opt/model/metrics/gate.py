@@ -17,6 +17,8 @@ _HIGHER_IS_BETTER = ("accuracy", "roc_auc", "r2")
 _MOST, _NEARLY_ALL = 0.5, 0.9
 # A category with more levels is like an id, many of whose values are new on any day.
 _FEW_LEVELS = 100
+# In a column that seldom has a value, this many may all be new by chance.
+_FEW_VALUES = 10
 _STANDARD_ERRORS = 3
 
 
@@ -95,16 +97,16 @@ def holdout_faults(
     few_levels = {column.name for column in model.encoding.categories if len(column.levels) <= _FEW_LEVELS}
     for name, shares in drift["columns"].items():
         missing, usual, unseen = shares["missing"], shares["missing_in_training"], shares["unseen"] or 0.0
-        if name in allowed:
-            continue
         if _has_emptied(missing, usual, sums.rows):
-            faults.append(
-                f"{name!r} is missing in {missing:.1%} of the rows, against {usual:.1%} in training"
-            )
-        elif unseen and unseen / (1 - missing) > (_MOST if name in few_levels else _NEARLY_ALL):
-            faults.append(
-                f"{unseen / (1 - missing):.1%} of the values of {name!r} were never seen in training"
-            )
+            fault = f"{name!r} is missing in {missing:.1%} of the rows, against {usual:.1%} in training"
+        elif unseen > min(_MOST, _FEW_VALUES / sums.rows) and unseen > (1 - missing) * (
+            _MOST if name in few_levels else _NEARLY_ALL
+        ):
+            fault = f"{unseen / (1 - missing):.1%} of the values of {name!r} were never seen in training"
+        else:
+            continue
+        if name not in allowed:
+            faults.append(f"{fault} (if that is as it should be, name it in --allow_drift)")
     return faults
 
 

@@ -35,7 +35,7 @@ def evaluate_files(
     source = open_files(paths, data_options, model.encoding)
     data_options, warnings = _weighted_as_trained(data_options, model, source)
     if data_options != source.options:
-        source = open_files([file.path for file in source.files], data_options, model.encoding)
+        source = source.reopened(data_options, model.encoding)
     if report:
         from flinkml_opt.model.report.page import write_report  # a missing extra must fail before the job
 
@@ -44,8 +44,7 @@ def evaluate_files(
     if baseline:
         gate = gate or Gate.between(model, baseline)
         with _about_the_baseline():
-            files = [file.path for file in source.files]
-            baseline_source = open_files(files, _same_label(data_options, model), baseline.encoding)
+            baseline_source = source.reopened(_same_label(data_options, model), baseline.encoding)
         if (theirs := _weight_column(baseline)) and data_options.weight is None and not _weight_column(model):
             warnings.append(
                 f"Only the baseline was trained with the weights in {theirs!r}. Both are scored unweighted."
@@ -61,13 +60,13 @@ def evaluate_files(
             "warnings": warnings,
         }
         if baseline and gate:
-            _require_fit("--model", holdout_faults(model, tally.sums, drift, gate.allow_drift))
+            _require_sound("--model", holdout_faults(model, tally.sums, drift, gate.allow_drift))
             with _about_the_baseline():
                 other = sweep(executor, workspace, baseline, baseline_source, _sums)
             _require_same_rows(tally, other)
             drift, drifted = baseline.encoding.describe_drift(other.drift)
             summary["baseline"] = {**metrics_of(baseline, other.sums), "columns": drift["columns"]}
-            _require_fit("--baseline", holdout_faults(baseline, other.sums, drift, gate.allow_drift))
+            _require_sound("--baseline", holdout_faults(baseline, other.sums, drift, gate.allow_drift))
             warnings += [f"For the baseline: {line}" for line in drifted if line not in warnings]
             summary["gate"] = gate.verdict(summary, summary["baseline"])
     if report:
@@ -90,19 +89,17 @@ def _weighted_as_trained(
     name = _weight_column(model)
     if options.weight is not None or name is None:
         return options, []
-    first: Any = next(source.read(source.splits(1)[0]))
-    if Header(first.outline.columns, "the input").find(name) is None:
+    if Header(source.columns, "the input").find(name) is None:
         return options, [
             f"Training weighted its rows by {name!r}, which this input lacks. The metrics are unweighted."
         ]
     return dataclasses.replace(options, weight=name), []
 
 
-def _require_fit(flag: str, faults: list[str]) -> None:
+def _require_sound(flag: str, faults: list[str]) -> None:
     if faults:
         raise InputError(
-            f"the input is too broken for {flag} to compare the models on: {'; '.join(faults)}. "
-            "Mend it or, for a column that is meant to be so, name the column in --allow_drift"
+            f"the models cannot be compared, as the input is broken for {flag}: {'; '.join(faults)}"
         )
 
 

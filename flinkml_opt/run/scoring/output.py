@@ -14,6 +14,7 @@ import pyarrow as pa
 from flinkml_opt import storage
 from flinkml_opt.errors import FlinkMLError, InputError, StorageError, UsageError
 from flinkml_opt.model.export.spreadsheet import write_csv
+from flinkml_opt.serialization import storable
 
 _FORMAT_OF_EXTENSION = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
 # Both list shards, which is how we know our own: other programs name their files as we do.
@@ -23,6 +24,16 @@ _SHARD = re.compile(r"part-\d{5,}\.(csv|parquet)")
 # A killed upload may leave a temporary file, and an object store may list the folder itself.
 _LEFTOVER = re.compile(r"\.flinkml-opt-\w+\.tmp|")
 _COPY_BYTES = 4 << 20
+
+
+@storable("output-part")
+@dataclass(frozen=True)
+class Part:
+    path: str
+    # The number of cells that were escaped.
+    escaped: int
+    # The serialised Arrow schema of the kept columns, whose types can differ between files and in JSON.
+    kept: bytes
 
 
 @dataclass(frozen=True)
@@ -65,23 +76,24 @@ class Output:
             with contextlib.suppress(FlinkMLError):  # it must not hide how the run ended
                 storage.remove(self.staging)
 
-    def write_part(self, table: Any, name: str, work_folder: str) -> tuple[str, int]:
-        """On a worker. Returns the part's path, and the number of cells that were escaped.
+    def write_part(self, table: Any, kept: int, name: str, work_folder: str) -> Part:
+        """On a worker. The first `kept` columns of `table` are the input's.
 
         A bundle that runs again writes the same parts under the same names, each in one step.
         """
         # A worker on another machine cannot write to the driver's disk.
         staged = self.shards and (storage.is_url(self.staging) or os.access(self.staging, os.W_OK))
         path = storage.join(self.staging if staged else work_folder, f"part-{name}")
+        types = table.select(range(kept)).schema.serialize().to_pybytes()
         with storage.atomic_write(path, private=not staged, durable=staged) as stream:
             if self.format == "csv":
-                return path, write_csv(table, stream, header=self.shards, verbatim=self.verbatim)
+                return Part(path, write_csv(table, stream, header=self.shards, verbatim=self.verbatim), types)
             # Parquet files cannot be joined without decoding them, so they are encoded only once joined.
             with (_parquet_writer if self.shards else pa.ipc.new_stream)(stream, table.schema) as writer:
                 writer.write_table(table)
-        return path, 0
+        return Part(path, 0, types)
 
-    def publish(self, parts: Sequence[str], columns: list[str]) -> int:
+    def publish(self, parts: Sequence[Part], columns: list[str]) -> int:
         """Make the output of the parts, in this order. Returns the number of names that were escaped."""
         if self.shards:
             self._publish_shards(parts)
@@ -92,11 +104,12 @@ class Output:
                 return 0
             header = pa.Table.from_arrays([pa.nulls(0)] * len(columns), columns)
             escaped = write_csv(header, stream, verbatim=self.verbatim)
-            _concatenate(parts, stream)
+            _concatenate([part.path for part in parts], stream)
             return escaped
 
-    def _publish_shards(self, parts: Sequence[str]) -> None:
-        digits, staged = max(5, len(str(len(parts)))), [self._staged(part) for part in parts]
+    def _publish_shards(self, parts: Sequence[Part]) -> None:
+        common = _common_types(parts) if self.format == "parquet" else None
+        digits, staged = max(5, len(str(len(parts)))), [self._staged(part, common) for part in parts]
         names = [f"part-{number:0{digits}}.{self.format}" for number in range(len(parts))]
         old = self._old_files()
         if storage.is_url(self.path):
@@ -110,11 +123,20 @@ class Output:
         except OSError as error:
             raise StorageError(f"cannot write {self.path}: {error}") from error
 
-    def _staged(self, part: str) -> str:
-        path = storage.join(self.staging, part.rpartition("/")[2])
-        if path != part:
+    def _staged(self, part: Part, common: Any) -> str:
+        """The shard's path in `staging`. Only one that is elsewhere, or has other types, is read here."""
+        path = storage.join(self.staging, part.path.rpartition("/")[2])
+        if common is not None and _schema(part.kept) != common:
+            from pyarrow import parquet
+
+            table = _with_types(
+                parquet.ParquetFile(pa.BufferReader(storage.read_bytes(part.path))).read(), common
+            )
+            with storage.atomic_write(path) as stream, _parquet_writer(stream, table.schema) as writer:
+                writer.write_table(table)
+        elif path != part.path:
             with storage.atomic_write(path) as stream:
-                _concatenate([part], stream)
+                _concatenate([part.path], stream)
         return path
 
     def _move_in(self, parts: list[str], names: list[str], old: list[str]) -> None:
@@ -171,21 +193,39 @@ def _concatenate(parts: Sequence[str], stream: IO[bytes]) -> None:
             shutil.copyfileobj(source, stream, _COPY_BYTES)
 
 
-def _join_as_parquet(parts: Sequence[str], stream: IO[bytes]) -> None:
-    schemas = []
-    for part in parts:
-        with storage.open_read(part) as source:
-            schemas.append(pa.ipc.open_stream(source).schema)
-    try:
-        schema = pa.unify_schemas(schemas, promote_options="permissive")
-        with _parquet_writer(stream, schema) as writer:
-            for part in parts:
-                table = pa.ipc.open_stream(storage.read_bytes(part)).read_all()
-                writer.write_table(table if table.schema == schema else table.cast(schema))
-    except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
-        raise InputError(
-            f"a column in --keep has types that one Parquet file cannot hold: {error}"
-        ) from error
+def _join_as_parquet(parts: Sequence[Part], stream: IO[bytes]) -> None:
+    common, writer = _common_types(parts), None
+    with contextlib.ExitStack() as writing:
+        for part in parts:
+            table = _with_types(pa.ipc.open_stream(storage.read_bytes(part.path)).read_all(), common)
+            writer = writer or writing.enter_context(_parquet_writer(stream, table.schema))
+            writer.write_table(table)
+
+
+def _schema(serialised: bytes) -> Any:
+    return pa.ipc.read_schema(pa.py_buffer(serialised))
+
+
+def _common_types(parts: Sequence[Part]) -> Any:
+    """For each kept column, a type that holds its values in all the parts: text, if no other does."""
+    fields = []
+    for versions in zip(*map(_schema, dict.fromkeys(part.kept for part in parts)), strict=True):
+        try:
+            fields += pa.unify_schemas([pa.schema([v]) for v in versions], promote_options="permissive")
+        except (pa.ArrowTypeError, pa.ArrowInvalid):
+            fields.append(pa.field(versions[0].name, pa.string()))
+    return pa.schema(fields)
+
+
+def _with_types(table: Any, kept: Any) -> Any:
+    for position, column in enumerate(kept):
+        try:
+            table = table.set_column(position, column, table[position].cast(column.type))
+        except pa.ArrowException as error:
+            raise InputError(
+                f"the column {column.name!r} in --keep has types that Parquet cannot hold together: {error}"
+            ) from error
+    return table
 
 
 def _parquet_writer(stream: IO[bytes], schema: Any) -> Any:

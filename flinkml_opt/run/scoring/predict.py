@@ -15,7 +15,7 @@ from flinkml_opt.errors import UsageError
 from flinkml_opt.model.model import Model, sliced_scores
 from flinkml_opt.model.predictions import column_names, predicted_table
 from flinkml_opt.run.executor import Executor
-from flinkml_opt.run.scoring.output import Output
+from flinkml_opt.run.scoring.output import Output, Part
 from flinkml_opt.run.scoring.sweep import sweep
 from flinkml_opt.run.workspace import open_workspace
 from flinkml_opt.serialization import storable
@@ -25,13 +25,12 @@ from flinkml_opt.serialization import storable
 @dataclass(frozen=True)
 class _Written:
     columns: list[str]
-    # Each part's place in the input, and its path.
-    parts: list[tuple[tuple[int, int, int], str]]
-    escaped: int
+    # Each with its place in the input.
+    parts: list[tuple[tuple[int, int, int], Part]]
 
     def merge(self, other: "_Written") -> "_Written":
         self.parts.extend(other.parts)
-        return _Written(self.columns, self.parts, self.escaped + other.escaped)
+        return self
 
 
 def predict_files(
@@ -51,9 +50,8 @@ def predict_files(
     with output.writing(), open_workspace(executor.in_process, work_dir) as workspace:
         tally = sweep(executor, workspace, model, source, partial(_write_parts, output, prefix))
         written: _Written = tally.sums
-        escaped = written.escaped + output.publish(
-            [path for _, path in sorted(written.parts)], written.columns
-        )
+        parts = [part for _, part in sorted(written.parts, key=lambda placed: placed[0])]
+        escaped = sum(part.escaped for part in parts) + output.publish(parts, written.columns)
     drift, warnings = model.encoding.describe_drift(tally.drift)
     del drift["rows_without_label"]
     return {
@@ -76,14 +74,12 @@ def _write_parts(
             )
         kept = pa.Table.from_arrays(list(map(_decoded, kept.columns)), kept.column_names)
         names = kept.column_names + names
-    parts, escaped = [], 0
+    parts, count = [], 0 if kept is None else kept.num_columns
     for rows, scores in sliced_scores(model.encoding.features(chunk), model.weight_vector):
         table = predicted_table(model, scores, prefix, None if kept is None else kept[rows])
         start = (*place, rows.start)
-        path, cells = output.write_part(table, "-".join(map(str, start)), folder)
-        parts.append((start, path))
-        escaped += cells
-    return _Written(names, parts, escaped)
+        parts.append((start, output.write_part(table, count, "-".join(map(str, start)), folder)))
+    return _Written(names, parts)
 
 
 def _decoded(column: Any) -> Any:
