@@ -162,6 +162,16 @@ def test_iceberg_files_that_were_added_without_ids(tmp_path, iceberg):
     assert_reads_as(tmp_path / "lake/table", rows(0, 10).rename_columns(["count", "town", "day", "label"]))
 
 
+def test_an_iceberg_file_that_lacks_its_partition_column(tmp_path, iceberg):
+    with iceberg.update_spec() as spec:
+        spec.add_identity("day")
+    iceberg.append(rows(0, 10))
+    (task,) = iceberg.scan().plan_files()
+    path = task.file.file_path.removeprefix("file://")
+    pq.write_table(pq.ParquetFile(path).read().drop_columns("day"), path)
+    assert_reads_as(tmp_path / "lake/table", rows(0, 10))
+
+
 def add_delete_file(table, monkeypatch, path, content):
     """PyIceberg writes no delete files, so one is passed to it as data, in a manifest of deletes."""
     file = DataFile.from_args(

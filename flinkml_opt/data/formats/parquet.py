@@ -117,7 +117,7 @@ class ParquetReader(TableReader):
 def _origin(column: Column, stored_name: str | None, live: LiveFile) -> Origin:
     if column.name in live.partition:
         return live.partition[column.name]
-    return stored_name or (pa.nulls(1, column.type) if column.default is None else column.default)
+    return stored_name or column.filler
 
 
 def _conformed(table: Any, columns: list[Column]) -> Any:

@@ -5,9 +5,10 @@ from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
-from flinkml_opt.data.arrow import from_strings
+from flinkml_opt.data.arrow import from_numpy, from_strings
 from flinkml_opt.data.conditions import Condition
 from flinkml_opt.data.tables.selection import Header
 
@@ -27,6 +28,10 @@ def folder_values(path: str) -> dict[str, str | None]:
 def text_cell(value: str | None) -> Any:
     """An Arrow array of one string."""
     return pa.nulls(1, pa.string()) if value is None else from_strings([value])
+
+
+def repeated(cell: Any, rows: int) -> Any:
+    return cell.take(from_numpy(np.zeros(rows, np.int8)))
 
 
 def conditions_on(names: Sequence[str], conditions: Iterable[Condition]) -> list[tuple[str, Condition]]:

@@ -4,13 +4,11 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from flinkml_opt.data.arrow import from_numpy
 from flinkml_opt.data.conditions import parse_conditions
 from flinkml_opt.data.formats.listing import Listing
-from flinkml_opt.data.formats.partitions import folder_values, text_cell
+from flinkml_opt.data.formats.partitions import folder_values, repeated, text_cell
 from flinkml_opt.data.formats.splits import Part, Reader, fetched_ahead
 from flinkml_opt.data.source import Request
 from flinkml_opt.data.tables.builder import Piece, chunks_of_pieces
@@ -84,8 +82,9 @@ def assembled(table: Any, origins: Sequence[Origin], names: list[str]) -> Any:
         return (
             table if table.schema.names == origins == names else table.select(origins).rename_columns(names)
         )
-    everywhere = from_numpy(np.zeros(table.num_rows, np.int8))
-    columns = [table[origin] if isinstance(origin, str) else origin.take(everywhere) for origin in origins]
+    columns = [
+        table[origin] if isinstance(origin, str) else repeated(origin, table.num_rows) for origin in origins
+    ]
     return pa.Table.from_arrays(columns, names)
 
 

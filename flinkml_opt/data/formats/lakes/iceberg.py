@@ -3,7 +3,6 @@
 import gzip
 import io
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -41,9 +40,9 @@ def snapshot(path: str, conditions: Sequence[Condition]) -> Snapshot:
     metadata_file = path if ICEBERG_METADATA.fullmatch(path) else _current_metadata(path)
     try:
         return _snapshot(path, metadata_file, conditions)
-    except FlinkMLError:
+    except (FlinkMLError, MemoryError):
         raise
-    except (ValueError, EOFError, NotImplementedError, OSError, zlib.error) as error:
+    except Exception as error:  # PyIceberg's errors for damaged metadata have no class in common
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{metadata_file} cannot be read as an Iceberg table: {cause}") from error
 
@@ -97,12 +96,14 @@ def _current_metadata(folder: str) -> str:
     listed = [
         f for f in storage.list_files(storage.join(folder, "metadata")) if ICEBERG_METADATA.fullmatch(f.path)
     ]
+    if len(listed) == 1:
+        return listed[0].path
     by_number = defaultdict(list)
     for file in listed:
         if numbered := _NUMBERED.fullmatch(file.path):
             by_number[int(numbered[1])].append(file.path)
     if not by_number:
-        raise InputError(f"{folder} is no Iceberg table: it has no numbered metadata/*.metadata.json")
+        raise InputError(f"{folder} has no numbered metadata/*.metadata.json. Give --input the current one")
     # Two last files are a failed commit beside a good one. Two first ones are two tables in one folder.
     for rivals in (by_number[max(by_number)], by_number.get(0, [])):
         if len(rivals) > 1:
@@ -190,7 +191,7 @@ def _identity_values(file: Any, specs: Any) -> dict[int, Any]:
 
 def _with_partition_defaults(columns: tuple[Column, ...], file: Any, specs: Any) -> tuple[Column, ...]:
     """A file that came from Hive lacks its partition's columns."""
-    values = {id: x for id, x in _identity_values(file, specs).items() if id not in (file.column_sizes or ())}
+    values = _identity_values(file, specs)
     if not values:
         return columns
     return tuple(

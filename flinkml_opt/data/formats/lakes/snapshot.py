@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from flinkml_opt.data.formats.partitions import repeated
 from flinkml_opt.storage import FileInfo
 
 _FIELD_ID = b"PARQUET:field_id"
@@ -27,17 +28,20 @@ class Column:
     # For files that lack it, an Arrow array of one value. None stands for null.
     default: Any = None
 
+    @property
+    def filler(self) -> Any:
+        return pa.nulls(1, self.type) if self.default is None else self.default
+
     def conformed(self, stored: Any) -> Any:
         """A file's array, as the table has it."""
         if self.children and pa.types.is_struct(stored.type):
             found = find_columns(self.children, list(stored.type))
             arrays = [
-                pa.nulls(len(stored), child.type) if name is None else child.conformed(stored.field(name))
+                repeated(child.filler, len(stored)) if name is None else child.conformed(stored.field(name))
                 for child, name in zip(self.children, found, strict=True)
             ]
             return pa.StructArray.from_arrays(arrays, [c.name for c in self.children], mask=stored.is_null())
-        is_simple = not pa.types.is_nested(self.type) and not isinstance(self.type, pa.BaseExtensionType)
-        return stored.cast(self.type, safe=False) if is_simple else stored
+        return stored if pa.types.is_nested(self.type) else stored.cast(self.type, safe=False)
 
 
 def find_columns(columns: Iterable[Column], fields: Sequence[Any]) -> list[str | None]:
