@@ -21,7 +21,7 @@ _PREFIX = struct.Struct("<8sQQ")  # magic, version, length of the tree
 _ALIGNMENT = 64
 
 _Class = TypeVar("_Class", bound=type)
-_CLASS_OF_TAG: dict[str, type] = {}
+_CLASS_OF_TAG: dict[str, Callable[..., Any]] = {}
 _TAG_OF_CLASS: dict[type, str] = {}
 
 
@@ -39,6 +39,12 @@ def storable(tag: str) -> Callable[[_Class], _Class]:
         return cls
 
     return register
+
+
+def retired(tag: str, upgrade: Callable[..., Any]) -> None:
+    """Keep reading a tag that is no longer written. `upgrade` takes the stored fields as keywords."""
+    if _CLASS_OF_TAG.setdefault(tag, upgrade) is not upgrade:
+        raise ValueError(f"the tag {tag!r} is in use")
 
 
 # The settings that checkpoint format 1 digests even at their defaults, in its order. Never add to them.

@@ -3,7 +3,7 @@
 import argparse
 
 from flinkml_opt.cli import data_flags, fitting
-from flinkml_opt.cli.flags import given, pipeline_options, refuse
+from flinkml_opt.cli.flags import refuse, run_options
 from flinkml_opt.cli.objective_flags import add_objective_flags, objective_parameters
 
 
@@ -25,12 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = pipeline_options(args)
+    options = run_options(args)
     if args.penalty == "none":
         refuse(args, "regularization_constant", "with --penalty none")
     if args.cv is None:
         refuse(args, "seed", "without --cv")
     from flinkml_opt.optimizers.trainer import Trainer
+    from flinkml_opt.solvers.newton.parameters import parameters_of
 
-    trainer = Trainer(**objective_parameters(args), **given(args, "tolerance", "max_passes", "cv"))
+    trainer = Trainer(**objective_parameters(args) | parameters_of(args), cv=args.cv)
     return fitting.fit_and_report(trainer, args, options)

@@ -62,7 +62,7 @@ class Block:
         return [slice(start, start + step) for start in range(0, self.rows, step)]
 
     def tiles(self) -> Iterator["Block"]:
-        """The block in float64 pieces that fit the processor's cache. A sparse block is one piece."""
+        """The block in float64 tiles: runs of rows that fit the processor's cache. A sparse block is one."""
         if not self.is_dense or (self.features.nbytes <= TILE_BYTES and self.features.itemsize == 8):
             yield self
         else:
@@ -83,3 +83,26 @@ def joined_weights(weights: Sequence[Floats | None], rows: Sequence[int]) -> Flo
     return np.concatenate(
         [np.ones(count) if part is None else part for part, count in zip(weights, rows, strict=True)]
     )
+
+
+def times(X: Matrix, factor: Floats) -> Floats:
+    """X @ factor, for a vector or a matrix with a column for each output."""
+    product: Floats
+    if not isinstance(X, np.ndarray):
+        product = X @ factor
+    elif factor.ndim == 2 and factor.shape[1] > 1:
+        product = (factor.T @ X.T).T  # losses reduce across the outputs, so each is kept contiguous
+    else:
+        product = _dot(X, factor)
+    return product
+
+
+def transposed_times(X: Matrix, factor: Floats) -> Floats:
+    """X.T @ factor: the sum of the rows, weighted by a vector or by each column of a matrix."""
+    product: Floats = np.ascontiguousarray(_dot(factor.T, X).T) if isinstance(X, np.ndarray) else X.T @ factor
+    return product
+
+
+def _dot(left: np.ndarray, right: np.ndarray) -> Any:
+    # `@` keeps the interpreter's lock when its result is small. `np.dot` lets go, but copies strided data.
+    return np.dot(left, right) if left.flags.forc and right.flags.forc else left @ right

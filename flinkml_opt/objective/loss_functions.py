@@ -3,16 +3,33 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from flinkml_opt.errors import UsageError
-from flinkml_opt.objective.blocks import Block
+from flinkml_opt.objective.blocks import Block, times, transposed_times
 from flinkml_opt.objective.losses import PartialLossFunction
-from flinkml_opt.objective.products import times, transposed_times
 from flinkml_opt.objective.summary import LabelSummary
-from flinkml_opt.objective.sums import LossSums
 from flinkml_opt.objective.vectors import Floats, Matrix, Task, WeightVector
+from flinkml_opt.serialization import storable
+
+
+@storable("loss-sums")
+@dataclass(slots=True)
+class LossSums:
+    """The sums of the loss and of its gradient, and the number of rows (their weight, if they have any)."""
+
+    loss: float
+    gradient: WeightVector
+    count: float
+
+    def merge(self, other: Self) -> Self:
+        self.loss += other.loss
+        self.gradient.weights += other.gradient.weights
+        self.gradient.intercept += other.gradient.intercept
+        self.count += other.count
+        return self
 
 
 class PredictionFunction(ABC):

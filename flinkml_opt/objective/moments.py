@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -26,8 +26,6 @@ class Moments:
     mean: Floats
     squared_deviations: Floats
 
-    merges_by_cell: ClassVar[bool] = True
-
     @classmethod
     def of(cls, block: Block) -> "Moments":
         return reduce(cls.merge, map(_moments_of_tile, block.tiles()))
@@ -46,6 +44,14 @@ class Moments:
         """The population's, and exactly 0 for a constant column."""
         spread = np.sqrt(self.squared_deviations / self.weight)
         return np.where(spread > _CONSTANT_SPREAD * np.abs(self.mean), spread, 0.0)
+
+    def units(self, fit_intercept: bool) -> Floats:
+        """What standardising divides each column by, and 0 for one that needs no weight.
+
+        With no intercept, a constant column takes its place, and is measured in its own size.
+        """
+        spread = self.standard_deviation
+        return spread if fit_intercept else np.where(spread > 0, spread, np.abs(self.mean))
 
 
 def _moments_of_tile(tile: Block) -> Moments:
@@ -81,16 +87,17 @@ def standardized_features(standardize: Standardize, summary: DataSummary) -> np.
 @storable("scaling")
 @dataclass(frozen=True)
 class Scaling:
-    """The features z = (x - mean) * factor. A constant column has factor 0, and so weight 0."""
+    """The features z = (x - mean) * factor. A column that the intercept stands for has factor 0."""
 
     mean: Floats
     factor: Floats
 
     @classmethod
-    def of(cls, moments: Moments, mask: np.ndarray | bool = True) -> "Scaling":
-        spread = moments.standard_deviation
-        factor = np.divide(1.0, spread, out=np.zeros_like(spread), where=spread > 0)
-        return cls(np.where(mask, moments.mean, 0.0), np.where(mask, factor, 1.0))
+    def of(cls, moments: Moments, fit_intercept: bool) -> "Scaling":
+        unit = moments.units(fit_intercept)
+        return cls(
+            moments.mean * fit_intercept, np.divide(1.0, unit, out=np.zeros_like(unit), where=unit > 0)
+        )
 
     def to_input_units(self, scaled: WeightVector) -> WeightVector:
         weights = scaled.weights * self.factor

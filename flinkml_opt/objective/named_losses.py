@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flinkml_opt.errors import InputError, UsageError
-from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, PartialLossFunction, SquaredLoss
+from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, LossTraits, PartialLossFunction, SquaredLoss
 from flinkml_opt.objective.summary import LabelSummary
 from flinkml_opt.objective.vectors import Floats
 
@@ -20,6 +20,7 @@ class SquaredHingeLoss(PartialLossFunction):
     """max(0, 1 - y p)^2."""
 
     task = "classification"
+    traits = LossTraits(non_negative=True, kink=0.0, piecewise_quadratic=True)
 
     def loss(self, p: Floats, y: Floats) -> Floats:
         return np.square(np.maximum(1.0 - y * p, 0.0))
@@ -30,14 +31,18 @@ class SquaredHingeLoss(PartialLossFunction):
     def curvature(self, p: Floats, y: Floats) -> Floats:
         return (y * p < 1.0) * np.float64(2.0)
 
+    def curvature_radius(self, p: Floats, y: Floats) -> Floats:
+        return np.abs(1.0 - y * p)
+
 
 @dataclass(frozen=True)
 class HuberLoss(PartialLossFunction):
-    """(p - y)^2 / 2 up to `threshold`, and linear beyond. By default that follows the labels' spread."""
+    """(p - y)^2 / 2 up to `threshold`, and linear beyond. By default that follows the residuals' spread."""
 
     threshold: float | None = None
 
     task = "regression"
+    traits = LossTraits(non_negative=True, kink=0.0, piecewise_quadratic=True, robust=True)
 
     def __post_init__(self) -> None:
         if self.threshold is not None and not 0.0 < self.threshold < math.inf:
@@ -53,10 +58,18 @@ class HuberLoss(PartialLossFunction):
     def curvature(self, p: Floats, y: Floats) -> Floats:
         return (np.abs(p - y) <= self._threshold).astype(np.float64)
 
+    def curvature_radius(self, p: Floats, y: Floats) -> Floats:
+        return np.abs(np.abs(p - y) - self._threshold)
+
     def for_labels(self, labels: LabelSummary) -> "HuberLoss":
-        if self.threshold is not None:
-            return self
-        spread = labels.robust_spread or labels.standard_deviation or 1.0
+        # Before any weight is fitted, the residuals spread as the labels do.
+        return self.for_residuals(labels.spread) if self.follows_residuals else self
+
+    @property
+    def follows_residuals(self) -> bool:
+        return self.threshold is None
+
+    def for_residuals(self, spread: float) -> "HuberLoss":
         return dataclasses.replace(self, threshold=_HUBER_SPREADS * spread)
 
     @property
@@ -69,6 +82,7 @@ class _Deviance(PartialLossFunction):
 
     task = "regression"
     link = "log"
+    traits = LossTraits(non_negative=True, kink=0.0, self_concordant=True)
     power: float
 
     def loss(self, p: Floats, y: Floats) -> Floats:

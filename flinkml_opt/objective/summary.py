@@ -22,6 +22,11 @@ class LabelSummary:
     # The interquartile range / 1.349, from a mergeable histogram: a spread that outliers do not move.
     robust_spread: float = 0.0
 
+    @property
+    def spread(self) -> float:
+        """Above 0, even where most labels are equal."""
+        return self.robust_spread or self.standard_deviation or 1.0
+
 
 @storable("data-summary")
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A labelled row, and the weights of a model."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,8 +29,6 @@ class WeightVector:
 
     weights: Floats
     intercept: Any
-
-    merges_by_cell: ClassVar[bool] = True
 
     def __init__(self, weights: ArrayLike, intercept: ArrayLike = 0.0) -> None:
         self.weights = np.asarray(weights, dtype=np.float64)

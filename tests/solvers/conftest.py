@@ -1,6 +1,6 @@
 import pytest
 
-from flinkml_opt.solvers.newton.costs import Costs
+from flinkml_opt.solvers.newton.costs import CostModel
 from flinkml_opt.threads import single_threaded_blas
 
 
@@ -13,4 +13,4 @@ def _one_thread():
 @pytest.fixture
 def sampled(monkeypatch):
     """Takes Hessians from a twentieth of the rows, as for millions of them."""
-    monkeypatch.setattr(Costs, "rate", lambda self, columns, rough=False: 0.05)
+    monkeypatch.setattr(CostModel, "rate", lambda self, columns, rough=False: 0.05)

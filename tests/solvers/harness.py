@@ -13,6 +13,7 @@ from flinkml_opt.objective.summary import DataSummary, LabelSummary
 from flinkml_opt.objective.sums import add_block, merge_all
 from flinkml_opt.optimizers.trainer import Trainer
 from flinkml_opt.serialization import Packed, unpack
+from flinkml_opt.solvers.base import iterate
 from flinkml_opt.threads import single_threaded_blas
 
 
@@ -58,12 +59,14 @@ def stored(value):
 
 
 def run(solver, blocks, state, carry=lambda value: value, watch=None):
+    def sum_over_rows(query):
+        parts = [add_block(None, block, carry(query), solver.loss_function) for block in blocks]
+        return merge_all([parts[0], *map(carry, parts[1:])])
+
     with np.errstate(all="ignore"), single_threaded_blas():
-        while (query := solver.query(state)) is not None:
-            query = carry(query)
-            parts = [add_block(None, block, query, solver.loss_function) for block in blocks]
-            first = merge_all(parts[:1])
-            state = carry(solver.advance(state, merge_all([first, *map(carry, parts[1:])])))
+        # One pass at a time, so that each starts from a state that was carried.
+        while (advanced := next(iterate(solver, state, sum_over_rows), None)) is not None:
+            state = carry(advanced)
             if watch:
                 watch(state)
     return state

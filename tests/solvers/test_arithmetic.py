@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from flinkml_opt.objective.blocks import Block
+from flinkml_opt.objective.blocks import Block, times, transposed_times
 from flinkml_opt.objective.losses import HingeLoss, LogisticLoss
-from flinkml_opt.objective.products import times, transposed_times
 from flinkml_opt.solvers.newton import long_arrays
-from flinkml_opt.solvers.newton.cholesky import Cholesky
 from flinkml_opt.solvers.newton.curvature import GramRequest, grams_of
+from flinkml_opt.solvers.newton.hessian import Cholesky
 from flinkml_opt.threads import on_all_cores
 from tests.solvers.harness import prepare, run, text_like_data, train
 
@@ -62,16 +61,15 @@ def test_cholesky_solves(size):
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("standardize", ["on", "off"])
-def test_a_step_in_pieces_is_the_same_step(monkeypatch, classes, standardize):
+def test_a_step_in_segments_is_the_same_step(monkeypatch, classes, standardize):
     X, y = text_like_data(400, 3000)
     y = np.where(np.arange(400) % 5 == 0, 0.0, y) if classes == 3 else y
     solver, blocks = prepare(X, y, LogisticLoss(), standardize=standardize, max_passes=6)
-    whole = run(solver, blocks, solver.start(None)).fits[0]
-    monkeypatch.setattr(long_arrays, "_PIECE_VALUES", 700)
-    monkeypatch.setattr(long_arrays, "_LONG", 1400)
-    pieces = run(solver, blocks, solver.start(None)).fits[0]
-    np.testing.assert_allclose(pieces.objectives, whole.objectives, rtol=1e-9)
-    np.testing.assert_allclose(pieces.probe.point, whole.probe.point, rtol=1e-6, atol=1e-8)
+    whole = run(solver, blocks, solver.start(None)).descents[0]
+    monkeypatch.setattr(long_arrays, "_SEGMENT_VALUES", 700)
+    segments = run(solver, blocks, solver.start(None)).descents[0]
+    np.testing.assert_allclose(segments.objectives, whole.objectives, rtol=1e-9)
+    np.testing.assert_allclose(segments.trial.point, whole.trial.point, rtol=1e-6, atol=1e-8)
 
 
 def test_remembered_anchors_change_no_number():

@@ -8,8 +8,8 @@ from flinkml_opt.errors import NotConvergedError
 from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, SquaredLoss
 from flinkml_opt.objective.named_losses import SquaredHingeLoss, TweedieLoss
 from flinkml_opt.objective.penalties import L2Regularization, NoRegularization
-from flinkml_opt.solvers.newton.costs import Costs
-from flinkml_opt.solvers.newton.refresh import Refresh
+from flinkml_opt.solvers.newton.costs import CostModel
+from flinkml_opt.solvers.newton.policy import HessianPolicy
 from tests.solvers.harness import libsvm, logistic_data, logistic_optimum, mean_loss, text_like_data, train
 
 
@@ -51,11 +51,11 @@ def test_every_solver_finds_the_logistic_optimum(case, constant, monkeypatch):
         return solution.details["solver"]
 
     assert check(X) == "Newton"
-    monkeypatch.setattr(Costs, "rate", lambda self, columns, rough=False: 0.05)
+    monkeypatch.setattr(CostModel, "rate", lambda self, columns, rough=False: 0.05)
     check(np.asfortranarray(X))
     check(sparse.csr_array(X))
-    monkeypatch.setattr(Refresh, "is_newton", False)
-    assert check(X) == "preconditioned L-BFGS"
+    monkeypatch.setattr(HessianPolicy, "is_newton", False)
+    assert check(X).startswith("preconditioned L-BFGS")
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -14,7 +14,7 @@ from flinkml_opt.objective.named_losses import PoissonLoss
 from flinkml_opt.objective.penalties import L1Regularization, L2Regularization, NoRegularization
 from flinkml_opt.objective.vectors import WeightVector
 from flinkml_opt.optimizers.trainer import Trainer
-from flinkml_opt.solvers.newton.row_sample import RowSample
+from flinkml_opt.solvers.newton.head_start import RowSample
 from tests.solvers.harness import blocks_of, logistic_data, mean_loss, prepare, stored, summary_of, train
 
 ROWS = 80_000
@@ -28,7 +28,7 @@ def tall():
 @pytest.fixture(autouse=True)
 def sampled_hessians(monkeypatch):
     """As with millions of rows."""
-    monkeypatch.setattr("flinkml_opt.solvers.newton.costs.Costs._pass_seconds", 1e-3)
+    monkeypatch.setattr("flinkml_opt.solvers.newton.costs.CostModel._pass_seconds", 1e-3)
 
 
 def excess(X, y, solution, constant):

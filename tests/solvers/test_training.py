@@ -18,7 +18,8 @@ from flinkml_opt.objective.penalties import L1Regularization, L2Regularization, 
 from flinkml_opt.objective.row_keys import row_keys
 from flinkml_opt.objective.vectors import WeightVector
 from flinkml_opt.optimizers.trainer import Trainer
-from flinkml_opt.solvers.newton import probes, shared_passes
+from flinkml_opt.solvers.newton import evaluation
+from flinkml_opt.solvers.newton import solver as newton_solver
 from tests.solvers.harness import (
     libsvm,
     logistic_data,
@@ -59,15 +60,16 @@ def test_standardising_is_fitting_standardised_columns(fit_intercept, penalty, l
     X = np.float32(X * [1e-3, 1, 50, 1e4] + [0, 3, -40, 2e4]).astype(float)
     centre, spread = X.mean(axis=0) * fit_intercept, X.std(axis=0)
     common = {"fit_intercept": fit_intercept, "tolerance": 1e-13}
-    by_hand = train((X - centre) / spread, y, LogisticLoss(), penalty, 2e-2, **common)
+    # With no intercept, a constant column takes its place.
+    by_hand = train(np.c_[(X - centre) / spread, np.ones(300)], y, LogisticLoss(), penalty, 2e-2, **common)
     inside = train(
         layout(np.c_[X, np.full(300, 5)]), y, LogisticLoss(), penalty, 2e-2, standardize="on", **common
     )
-    weights = by_hand.weight_vector.weights / spread
+    weights = by_hand.weight_vector.weights / np.append(spread, 5)
     assert inside.objective == pytest.approx(by_hand.objective, rel=1e-11)
-    np.testing.assert_allclose(inside.weight_vector.weights, np.append(weights, 0), rtol=1e-5)
+    np.testing.assert_allclose(inside.weight_vector.weights, weights, rtol=1e-5)
     assert inside.weight_vector.intercept == pytest.approx(
-        by_hand.weight_vector.intercept - weights @ centre, rel=1e-5
+        by_hand.weight_vector.intercept - weights[:-1] @ centre, rel=1e-5
     )
 
 
@@ -209,7 +211,7 @@ def test_validation_rows_are_scored_and_never_fitted():
 def test_a_path_too_big_to_hold_is_walked_in_waves_to_the_same_choice(monkeypatch):
     X, y = logistic_data(200, 10, signal=1)
     whole = train(X, y, LogisticLoss(), cv=3, blocks=1).details["lambda_path"]
-    monkeypatch.setattr(shared_passes, "_WAVE_VALUES", 1000)
+    monkeypatch.setattr(newton_solver, "_WAVE_VALUES", 1000)
     waves = train(X, y, LogisticLoss(), cv=3, blocks=1).details["lambda_path"]
     assert waves["best"] == whole["best"]
     assert len(waves["scores"]) < 20
@@ -231,7 +233,7 @@ def test_a_block_with_too_many_predictions_is_summed_in_parts(monkeypatch):
     X, y = logistic_data(90, 2)
     y = (y > 0) * (1 + np.arange(90) % 2)
     whole = train(X, y, LogisticLoss(), cv=2, blocks=1)
-    monkeypatch.setattr(probes, "_BATCH_VALUES", 50)
+    monkeypatch.setattr(evaluation, "BATCH_VALUES", 50)
     parts = train(X, y, LogisticLoss(), cv=2, blocks=1)
     np.testing.assert_allclose(*(fit.details["lambda_path"]["scores"] for fit in (whole, parts)), rtol=1e-7)
 

@@ -1,1 +1,4 @@
-"""The solver of `Trainer`: Newton's method, on as much of the Hessian as is worth its time."""
+"""The solver of `Trainer`: Newton, proximal Newton and L-BFGS, as one step on a share of the Hessian.
+
+docs/solvers.md names the methods, and has a table of the words that these modules use.
+"""

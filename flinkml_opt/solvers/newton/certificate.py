@@ -1,4 +1,4 @@
-"""When a fit may be called converged. docs/solvers.md gives the reasoning."""
+"""When a descent may be called converged. docs/solvers.md gives the reasoning."""
 
 import math
 from dataclasses import dataclass
@@ -6,132 +6,182 @@ from dataclasses import dataclass
 import numpy as np
 
 from flinkml_opt.objective.vectors import Floats
+from flinkml_opt.solvers.newton.columns import Columns
 from flinkml_opt.solvers.newton.curvature import LEAST_CHANCE
-from flinkml_opt.solvers.newton.fit import Fit, Outcome
-from flinkml_opt.solvers.newton.line_search import Foothold
-from flinkml_opt.solvers.newton.metric import Metric
-from flinkml_opt.solvers.newton.penalty import Columns, Penalty
-from flinkml_opt.solvers.newton.probes import Reading
+from flinkml_opt.solvers.newton.evaluation import EvaluationPoint, PointSums
+from flinkml_opt.solvers.newton.lasso import steepest_slope
+from flinkml_opt.solvers.newton.line_search import Iterate, slope_along
+from flinkml_opt.solvers.newton.penalty import Penalty
+from flinkml_opt.solvers.newton.preconditioner import Preconditioner
 from flinkml_opt.solvers.newton.problem import Problem
 
-# One cell that is M spreads from the rest can hold the decrement down to about 1 / M, and no lower.
-_VANISHING = 1e-18
-_MOST_STALLS = 12
+# The share of its radius that a step may move a row, for its curvature to stay within a factor of 2.
+_SAFE_MOVE = 0.5
+# The share of a product's terms that rounding may leave in it.
+_PRODUCT_ROUNDING = 2e-15
+# A step with less than this share of its columns' curvature runs between near duplicates.
+_NEAR_DUPLICATES = 1e-10
+# Curvature that may end at once says little of how far the intercept has yet to go: this many units.
+_INTERCEPT_DOUBT = 0.1
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What one accepted pass has shown."""
+    """What one pass has shown at an accepted iterate."""
 
     problem: Problem
     penalty: Penalty
     columns: Columns
-    reading: Reading
-    here: Foothold
-    metric: Metric
+    at: EvaluationPoint
+    sums: PointSums
+    here: Iterate
+    preconditioner: Preconditioner
+    # The share of the rows that its dense part was taken from.
+    rate: float
+    # Without smoothing.
     objective: float
 
     @property
     def slack(self) -> float:
-        """What smoothing hides: the gap that would remain at the smoothed optimum."""
+        """What smoothing or screening hides: the gap that would remain at the optimum of what is left."""
         return max(self.objective - self._tangent, 0.0)
 
     @property
     def _tangent(self) -> float:
         """The objective here, with the loss replaced by a plane that lies below it everywhere."""
-        return self.here.value + (self.reading.minorant - self.reading.loss) / self.reading.weight
+        return self.here.value + (self.sums.minorant - self.sums.loss) / self.sums.weight
 
-    def relative(self, gap: float) -> float:
-        size = min(abs(self.objective) - gap, self.problem.ordinary)
-        return max(gap, 0.0) / max(size, self.problem.negligible, 1e-300)
+    @property
+    def _heaviest_row(self) -> float:
+        """The most rows that one of the sample stands for."""
+        return 1.0 if self.rate == 1 else 1.0 / (LEAST_CHANCE * self.rate)
 
-    def lower_bound(self, fit: Fit) -> float:
-        """The value of the dual at the rows' slopes, each moved along its curvature until they sum to 0."""
-        floor = 0.0 if self.problem.is_built_in else -math.inf
-        if not (self.penalty.has_l1 or self.penalty.has_l2):
-            return floor
-        reading, metric, probe = self.reading, self.metric, fit.probe
-        pull = self.here.gradient[-1] * self.problem.fit_intercept
-        shift = pull / np.maximum(reading.bend / reading.weight, 1e-300)
-        room = probe.smoothing.width * self.problem.kink if probe.smoothing else self.problem.unit
-        if np.abs(shift).max() > room and not self.problem.is_quadratic:
-            return floor
-        measured = probe.diagonal or (probe.gram and probe.gram.rate == 1)
-        centre_is_exact = measured and self.problem.outputs == 1 and not probe.lift
-        blur = 0.0 if centre_is_exact else metric.radius * float(np.linalg.norm(pull))
-        minorant = reading.minorant / reading.weight
-        gradient = metric.centred(self.here.gradient)[:-1]
-        gradient[self.columns.constant] = 0.0
-        gap = self.penalty.duality_gap(self.here.point[:-1], gradient, minorant, blur)
-        gap += float(pull @ shift) + abs(reading.tilt / reading.weight * shift[0])
-        if not (self.problem.bends_gently or self.problem.is_hinge):
-            # Curvature that may end at once says little of how far the intercept has yet to go.
-            gap += 0.1 * self.problem.unit * float(np.abs(pull).sum())
-        return max(self._tangent - gap, floor)
-
-    def newton_gap(self, fit: Fit, decrement: float) -> float:
-        """Twice what the quadratic model has left to gain, had the unsampled rows no curvature at all."""
-        return self.relative((math.sqrt(_heaviest_row(fit) * decrement) + math.sqrt(self.slack)) ** 2)
-
-    def model_holds(self, fit: Fit, step: Floats) -> bool:
-        """Whether no row's curvature can vanish on the way to the model's minimum."""
-        problem = self.problem
-        if problem.is_quadratic:
-            return True
-        extent, asked = self.columns.extent(self.metric.centre), fit.probe.gram
-        if extent is None and asked and asked.ranges:
-            # Only the rows that were summed are credited with curvature.
-            summed = self.reading.grams[0].extent
-            assert summed is not None and asked.centre is not None
-            extent = summed + np.abs(self.metric.centre - asked.centre)
-        if extent is None:
-            return False
-        moves = extent[:, None] * np.abs(step[:-1])
-        reach = moves.sum(axis=0) + np.abs(step[-1] + self.metric.centre @ step[:-1])
-        # An outlier in the sample shortens the step along its column by as much as it weighs there.
-        reach += (_heaviest_row(fit) - 1) * moves.max(axis=0, initial=0.0)
-        room = fit.probe.smoothing.width * problem.kink if fit.probe.smoothing else problem.unit
-        room *= 0.5 if problem.outputs == 1 else 0.25
-        if reach.max() > room or fit.probe.lift * problem.unit > 1e-3:
-            return False
-        if problem.bends_gently or problem.is_hinge:
-            return True
-        # Curvature that jumps may do so within any distance, so the step before must agree.
-        return len(fit.decrements) > 1 and self.relative(fit.decrements[-2]) <= problem.tolerance
-
-    def has_stopped(self, fit: Fit, decrement: float) -> bool:
-        """Whether what is left to gain is lost in rounding."""
-        tolerance = self.problem.tolerance
-        least = 1e-4 * tolerance if fit.stalls >= _MOST_STALLS else _VANISHING
-        return self.relative(decrement) <= least and self.newton_gap(fit, decrement) <= tolerance
-
+    @property
     def is_separable(self) -> bool:
         unpenalized = not (self.penalty.has_l1 or self.penalty.has_l2)
-        return unpenalized and self.problem.is_logistic and self.reading.worst_loss < 0.99 * math.log(2)
+        return unpenalized and self.problem.traits.logistic and self.sums.worst_loss < 0.99 * math.log(2)
 
+    def relative(self, gap: float) -> float:
+        return self.problem.relative(gap, self.objective)
 
-def _heaviest_row(fit: Fit) -> float:
-    """The most rows that one of the sample stands for."""
-    return 1.0 if fit.rate == 1 else 1.0 / (LEAST_CHANCE * fit.rate)
+    def lower_bound(self) -> float:
+        """The value of the dual at the rows' slopes, each moved along its curvature until they sum to 0."""
+        problem, sums, at, preconditioner = self.problem, self.sums, self.at, self.preconditioner
+        trivial = 0.0 if problem.traits.non_negative else -math.inf
+        if not (self.penalty.has_l1 or self.penalty.has_l2):
+            return trivial
+        pull = self.here.gradient[-1] * problem.fit_intercept
+        shift = pull / np.maximum(sums.curvature / sums.weight, 1e-300)
+        if np.abs(shift).max() > problem.curvature_radius(at.smoothing) and not problem.traits.quadratic:
+            return trivial
+        measured = at.diagonal or (at.gram and at.gram.rate == 1)
+        mean_is_exact = measured and problem.outputs == 1 and not at.damping
+        blur = 0.0 if mean_is_exact else preconditioner.radius * float(np.linalg.norm(pull))
+        gradient = preconditioner.centred(self.here.gradient, centre=preconditioner.mean)[:-1]
+        gradient[self.columns.constant] = 0.0
+        gap = self.penalty.duality_gap(self.here.point[:-1], gradient, sums.minorant / sums.weight, blur)
+        gap += float(pull @ shift) + abs(sums.curvature_by_lever / sums.weight * shift[0])
+        if not problem.has_steady_curvature:
+            gap += _INTERCEPT_DOUBT * problem.unit * float(np.abs(pull).sum())
+        return max(trivial, self._tangent - gap)
 
+    def model_gap(self, decrement: float) -> float:
+        """Twice what the quadratic model has left to gain, had the unsampled rows no curvature at all."""
+        return (math.sqrt(self._heaviest_row * decrement) + math.sqrt(self.slack)) ** 2
 
-def judge(
-    evidence: Evidence, fit: Fit, decrement: float, newton_step: Floats | None
-) -> tuple[Outcome | None, float]:
-    """The outcome, if there is one, and the relative gap. `newton_step` is by the Hessian at this point."""
-    tolerance = evidence.problem.tolerance
-    if evidence.is_separable():
-        return "separable", math.inf
-    gap = evidence.relative(evidence.objective - fit.floor) if fit.floor > -math.inf else math.inf
-    if gap <= tolerance:
-        return "exact fit" if evidence.objective <= evidence.problem.negligible else "duality gap", gap
-    estimate = evidence.newton_gap(fit, decrement)
-    if newton_step is not None and estimate <= tolerance and evidence.model_holds(fit, newton_step):
-        return "Newton decrement", estimate
-    # An old metric may still hold the curvature of an outlier that has long gone flat.
-    fresh = fit.probe.diagonal or fit.probe.gram or evidence.problem.is_quadratic
-    if fresh and evidence.has_stopped(fit, decrement):
-        return "no further descent", tolerance
-    if fit.stalls >= 3 * _MOST_STALLS:
-        return "stuck", gap
-    return None, gap
+    def decrement_of(self, newton: Floats) -> float:
+        return max(-slope_along(self.here, self.preconditioner.uncentred(newton.copy()), self.penalty), 0.0)
+
+    def newton_gap(self, newton: Floats, earlier_decrement: float = math.inf) -> float:
+        """The relative gap that a Newton step on the dense part proves, or infinity.
+
+        The step predicts a slope for each row. If no row leaves the reach of its curvature, those slopes
+        are a point of the dual. Any gradient that they leave, the penalty must absorb.
+        """
+        problem, decrement = self.problem, self.decrement_of(newton)
+        gap = self.model_gap(decrement)
+        if len(self.preconditioner.hessians) > 1 or not self.relative(gap) <= problem.tolerance:
+            return math.inf
+        if self.at.screening:
+            if decrement * self.sums.weight > _SAFE_MOVE**2 * self.at.screening.cutoff:
+                return math.inf
+        elif not problem.traits.quadratic:
+            reach = self._reach(newton)
+            if not self._curvature_lasts(reach, earlier_decrement):
+                return math.inf
+            gap += self.at.damping * reach * abs(self.objective)
+        left = self.slopes_left(newton, decrement)
+        if left[-1].any():
+            return math.inf
+        return self.relative(gap + self.penalty.absorbed(left[:-1], self.objective))
+
+    def slopes_left(self, newton: Floats, decrement: float) -> Floats:
+        """The most that each weight's slope can be after the step, beyond rounding."""
+        preconditioner, l1 = self.preconditioner, self.penalty.l1_of(newton)
+        gradient, end = preconditioner.centred(self.here.gradient), self.here.point + newton
+        # Outside the dense part, the Cauchy-Schwarz inequality bounds what the step does to the gradient.
+        drift = np.sqrt(self._heaviest_row * decrement * end.shape[1] / preconditioner.inverse)
+        left = np.abs(gradient + l1 * np.sign(end)) - l1 * (end == 0)
+        drift[preconditioner.flat] = 0.0
+        left[:-1] += drift
+        left[self.columns.constant] = left[-1] = 0.0
+        inside = []
+        groups = map(preconditioner.grouped, (newton, gradient, end, l1))
+        for hessian, step, pull, point, factors in zip(preconditioner.hessians, *groups, strict=True):
+            slope = steepest_slope(point, pull + hessian.times(step) - hessian.padding * step, factors)
+            roots = np.sqrt(hessian.diagonal)
+            rounding = (
+                hessian.rounding * hessian.sizes * self._ordinary_slope + 2 * hessian.rounding * factors
+            )
+            inside.append(np.abs(slope) - rounding - _PRODUCT_ROUNDING * roots * (roots @ np.abs(step)))
+        left[preconditioner.rows] = np.reshape(inside, (end.shape[1], -1)).T
+        return np.asarray(np.maximum(left, 0.0))
+
+    def runs_between_duplicates(self, newton: Floats) -> bool:
+        """Whether the step follows a real slope where the Hessian's products have no digits left."""
+        preconditioner = self.preconditioner
+        gradient = preconditioner.centred(self.here.gradient)
+        groups = map(preconditioner.grouped, (newton, gradient))
+        for hessian, step, pull in zip(preconditioner.hessians, *groups, strict=True):
+            curvature = step @ (hessian.times(step) - hessian.padding * step)
+            rounding = hessian.rounding * self._ordinary_slope * (hessian.sizes @ np.abs(step))
+            if curvature < _NEAR_DUPLICATES * ((hessian.diagonal - hessian.padding) @ step**2):
+                return bool(-pull @ step > rounding)
+        return False
+
+    @property
+    def _ordinary_slope(self) -> float:
+        """The root mean square of slope / sqrt(curvature) over the rows, if the loss were quadratic."""
+        return math.sqrt(2 * max(abs(self.objective), self.problem.negligible))
+
+    def _reach(self, newton: Floats) -> float:
+        """The most that the step can move the prediction of a row that it credits with curvature."""
+        preconditioner, asked = self.preconditioner, self.at.gram
+        extent = self.columns.extent(preconditioner.centre)
+        if extent is None and asked and asked.ranges and asked.centre is not None:
+            spanned = slice(None) if asked.columns is None else asked.columns
+            extent = np.zeros_like(preconditioner.centre)
+            extent[spanned] = self.sums.grams[0].extent + np.abs(
+                preconditioner.centre[spanned] - asked.centre
+            )
+        if extent is None:
+            return math.inf
+        moves = extent[:, None] * np.abs(newton[:-1])
+        # An outlier in the sample shortens the step along its column by as much as it weighs there.
+        reach = (
+            moves.sum(axis=0) + np.abs(newton[-1]) + (self._heaviest_row - 1) * moves.max(axis=0, initial=0.0)
+        )
+        # A probability follows the difference of two predictions.
+        return float(reach.max()) * min(self.problem.outputs, 2)
+
+    def _curvature_lasts(self, reach: float, earlier_decrement: float) -> bool:
+        problem = self.problem
+        if not reach <= _SAFE_MOVE * problem.curvature_radius(self.at.smoothing):
+            return False
+        if problem.has_steady_curvature:
+            return True
+        if problem.traits.piecewise_quadratic and self.rate == 1:
+            return reach <= self.sums.least_radius
+        # Among many rows, or in an unknown loss, some curvature always ends nearby. The step before shows
+        # that this does not matter.
+        return self.relative(earlier_decrement) <= problem.tolerance

@@ -1,7 +1,7 @@
-"""One step of one fit: judge the point that was tried, and choose the next.
+"""One step of one descent: judge the point that was tried, and choose the next.
 
 Newton, proximal Newton and L-BFGS are all this one step. They differ in how much of the Hessian the
-metric holds, and so in how much is left for the last steps to tell.
+preconditioner holds, and so in how much is left for the history to tell.
 """
 
 import math
@@ -12,195 +12,349 @@ import numpy as np
 
 from flinkml_opt.errors import InputError
 from flinkml_opt.objective.vectors import Floats
-from flinkml_opt.solvers.newton.certificate import Evidence, judge
-from flinkml_opt.solvers.newton.fit import Fit, Outcome
-from flinkml_opt.solvers.newton.line_search import MOST_TRIALS, Foothold, Search, search_on
-from flinkml_opt.solvers.newton.long_arrays import piecewise, plus
-from flinkml_opt.solvers.newton.metric import measure_metric
-from flinkml_opt.solvers.newton.penalty import Columns, Penalty
-from flinkml_opt.solvers.newton.probes import Probe, Reading
+from flinkml_opt.solvers.newton.certificate import Evidence
+from flinkml_opt.solvers.newton.columns import Columns
+from flinkml_opt.solvers.newton.costs import SHORT_HISTORY
+from flinkml_opt.solvers.newton.evaluation import EvaluationPoint, PointSums
+from flinkml_opt.solvers.newton.hessian import Cholesky
+from flinkml_opt.solvers.newton.line_search import MOST_TRIALS, Iterate, Search, search_on
+from flinkml_opt.solvers.newton.long_arrays import by_segments, plus
+from flinkml_opt.solvers.newton.penalty import Penalty
+from flinkml_opt.solvers.newton.policy import HessianPolicy
+from flinkml_opt.solvers.newton.preconditioner import preconditioner_of
 from flinkml_opt.solvers.newton.problem import Problem
-from flinkml_opt.solvers.newton.refresh import Refresh
 from flinkml_opt.solvers.newton.rounds import next_smoothing, real_objective, round_is_over
-from flinkml_opt.solvers.newton.steps import choose_step
+from flinkml_opt.solvers.newton.row_terms import Screening
+from flinkml_opt.solvers.newton.state import Descent, Outcome
+from flinkml_opt.solvers.newton.steps import Step, choose_step
 
+# Damping, for each unit. It starts at the first where curvature may be missing, rises tenfold within the
+# next two after a step that was cut below `_SHORT_STEP`, and falls tenfold after a whole one, to nothing.
+_FIRST_DAMPING, _LEAST_RAISED_DAMPING, _MOST_DAMPING, _NO_DAMPING = 0.1, 1e-2, 1.0, 1e-9
+_SHORT_STEP = 0.2
+# Without an L2 term, only damping bounds the step of a feature whose rows have all gone flat. Its least,
+# by whether the whole Hessian is taken and whether the loss has a kink:
+_LEAST_DAMPING = {(True, False): 0.0, (True, True): 5e-4, (False, False): 1e-3, (False, True): 0.1}
+# A step that was cut below this share shows that the preconditioner, and so the history, missed something.
+_BLIND_STEP = 1e-4
+# While the objective falls by more than the first share, so does the curvature, and older steps mislead.
+# Below the second, the Hessian has stopped changing.
+_FAST_DECREASE, _SLOW_DECREASE = 0.03, 1e-3
+# A sample is too small if the decrement keeps this share of itself from one Newton step to the next.
+_SLOW_CONVERGENCE = 0.2
 _KEPT_DECREMENTS = 12
+# A pass stalls if the objective falls by no more than its rounding, and the decrement is no lower.
+_ROUNDING, _LOWER = 1e-14, 0.9
+# So many stalls call for a check, show that nothing is left to gain, and end the descent.
+_SOME_STALLS, _MANY_STALLS, _MOST_STALLS = 3, 12, 48
+# A check keeps the rows that resist this many decrements. One that fails waits until the decrement has
+# fallen by the next factor, which the last forgives a little with every step.
+_CUTOFF_DECREMENTS, _CHECK_FALL, _CHECK_FORGIVENESS = 16, 30, 1.4
+# Relative decrements: what rounding leaves of one, and one that L-BFGS cannot be expected to lower.
+_LEAST_DECREMENT, _VANISHING = 1e-27, 1e-18
+# Least squares is not confirmed by a second pass if its objective has this relative error at most.
+_EXACT_ENOUGH = 1e-9
 
 
 @dataclass(frozen=True)
-class Descent:
-    problem: Problem
-    refresh: Refresh
+class Stepper:
+    policy: HessianPolicy
+
+    @property
+    def problem(self) -> Problem:
+        return self.policy.costs.problem
 
     def begin(
         self,
         constant: float,
-        fold: int | None,
-        target: int | None,
+        fold: int | None = None,
+        target: int | None = None,
         start: Floats | None = None,
         near: bool = False,
-    ) -> Fit:
-        problem = self.problem
-        point = problem.cold_start(target) if start is None else start
-        lift = 0.0 if problem.bends_gently or problem.is_hinge else 0.1 / problem.unit
-        smoothing = problem.first_smoothing(warm=start is not None)
-        return Fit(constant, Probe(point, fold, target, smoothing, lift, *self.refresh.first(near)))
+    ) -> Descent:
+        """A descent from `start`, which is dropped if it does worse than no weights."""
+        problem, intercepts = self.problem, self.problem.cold_intercepts(target)
+        point = start
+        if point is None:
+            point = np.zeros((problem.summary.features + 1, problem.outputs))
+            point[-1] = intercepts
+        damping = 0.0 if problem.has_steady_curvature else _FIRST_DAMPING / problem.unit
+        smoothing, wants = problem.first_smoothing(warm=start is not None), self.policy.first(near)
+        baseline = None if start is None else intercepts
+        return Descent(
+            constant, EvaluationPoint(point, fold, target, smoothing, damping, *wants, None, baseline)
+        )
 
-    def advance(self, before: Fit, reading: Reading, columns: Columns) -> Fit:
-        fit, probe = replace(before), before.probe
-        penalty = Penalty(self.problem.norm, fit.constant, columns)
-        if not reading.weight:
-            raise InputError("there are too few rows for cv: one fold holds them all")
-        here = self._foothold(probe.point, reading, penalty)
-        if fit.foothold is None:
-            if not math.isfinite(here.value) or probe.point[columns.constant].any():
-                return self._begun_again(fit, here, columns)
-        elif search := search_on(fit.search, fit.foothold, here, fit.decrements[-1], penalty):
-            return self._retried(fit, search)
+    def resumed(self, descent: Descent, similar: bool) -> Descent:
+        """A descent that goes on from where one for another loss has come to."""
+        at, fresh = descent.trial, self.begin(descent.constant, start=descent.trial.point, near=similar)
+        trial = replace(fresh.trial, damping=at.damping if similar else fresh.trial.damping, baseline=None)
+        return replace(
+            fresh,
+            trial=trial,
+            objectives=descent.objectives,
+            passes=descent.passes,
+            dropped_start=descent.dropped_start,
+        )
 
-        objective, stretch = real_objective(here, reading, penalty)
-        self._accept(fit, here, reading, objective, penalty, columns)
-        assert fit.metric is not None
-        evidence = Evidence(self.problem, penalty, columns, reading, here, fit.metric, objective)
+    def advance(self, before: Descent, sums: PointSums, columns: Columns) -> Descent:
+        problem, descent, at = self.problem, replace(before, passes=before.passes + 1), before.next_point
+        penalty = Penalty(problem.norm, descent.constant, columns)
+        if not sums.weight:
+            raise InputError("there are too few rows to choose lambda: one fold holds them all")
+        here = _iterate(at.point, sums, penalty)
+        objective, stretch = real_objective(here, sums, penalty)
+        if descent.check:
+            preconditioner = preconditioner_of(at, sums, penalty, columns, problem)
+            evidence = Evidence(problem, penalty, columns, at, sums, here, preconditioner, 1.0, objective)
+            return self._checked(descent, evidence, stretch)
+        if descent.accepted is None:
+            if restarted := self._restarted(descent, sums, objective, columns):
+                return restarted
+        elif search := search_on(descent.search, descent.accepted, here, descent.decrements[-1], penalty):
+            return self._retried(descent, search)
+
+        evidence = self._accept(descent, here, sums, objective, penalty, columns)
+        if evidence.is_separable:
+            return _finished(descent, "separable", here.point)
         # Each round of smoothing starts far from its dual optimum, so there the best bound so far is kept.
-        fit.floor = max(fit.floor if probe.smoothing else -math.inf, evidence.lower_bound(fit))
-        if not penalty.has_l1 and evidence.relative(objective - fit.floor) <= self.problem.tolerance:
-            outcome, fit.gap = judge(evidence, fit, 0.0, None)
-            assert outcome is not None
-            return _finished(fit, outcome, here.point * stretch)
+        descent.lower_bound = max(descent.lower_bound if at.smoothing else -math.inf, evidence.lower_bound())
+        descent.gap = evidence.relative(objective - descent.lower_bound)
+        outcome: Outcome = "exact fit" if objective <= problem.negligible else "duality gap"
+        if descent.gap <= problem.tolerance and not penalty.has_l1:
+            return _finished(descent, outcome, here.point * stretch)
 
-        step = choose_step(evidence, fit, self.refresh.is_newton)
-        self._note_progress(fit, before, here, step.decrement)
-        outcome, fit.gap = judge(evidence, fit, step.decrement, step.newton)
-        if step.newton is not None and (exact := self._solved_exactly(fit, evidence, step.newton)):
-            return exact
+        step = choose_step(evidence, descent)
+        self._note_progress(descent, before, evidence, step)
+        if step.newton is not None:
+            if exact := self._solved_exactly(descent, evidence, step.newton):
+                return exact
+            if descent.gap > problem.tolerance:
+                gap = evidence.newton_gap(step.newton, (math.inf, *before.decrements)[-1])
+                descent.gap, outcome = min(descent.gap, gap), "Newton decrement"
         point = plus(here.point, 1, step.change)
         # One more pass is granted to turn weights that are about to vanish into exact zeros.
-        tidying = penalty.has_l1 and before.gap > self.problem.tolerance and here.point[point == 0].any()
-        if outcome and not tidying:
-            return _finished(fit, outcome, here.point * stretch)
-        return self._aimed_at(fit, evidence, point)
+        tidying = penalty.has_l1 and before.gap > problem.tolerance and here.point[point == 0].any()
+        if descent.gap <= problem.tolerance and not tidying:
+            return _finished(descent, outcome, here.point * stretch)
+        if descent.stalls >= _MOST_STALLS:
+            return _finished(descent, "stuck", here.point)
+        return self._aimed_at(descent, evidence, point, step)
 
-    def _least_lift(self) -> float:
-        """Without an L2 term, nothing else bounds the step of a feature whose rows have all gone flat."""
-        problem = self.problem
-        if problem.norm.shares[1] or problem.is_quadratic:
-            return 0.0
-        if self.refresh.is_newton:
-            return 5e-4 / problem.unit if problem.kink else 0.0
-        return (0.1 if problem.kink else 1e-3) / problem.unit
-
-    def _foothold(self, point: Floats, reading: Reading, penalty: Penalty) -> Foothold:
-        assert reading.gradient is not None
-
-        def fill(out: Floats, summed: Floats, weights: Floats, l2: Any) -> Any:
-            np.multiply(summed, 1 / reading.weight, out=out)
-            if penalty.has_l2:
-                out += l2 * weights
-            return np.vdot(out, out)
-
-        gradient = np.empty(point.shape)
-        gradient[-1] = reading.intercept_gradient / reading.weight
-        size = piecewise(fill, gradient[:-1], reading.gradient, point[:-1], penalty.l2)
-        value = reading.loss / reading.weight + penalty.value(point[:-1])
-        finite = math.isfinite(size + np.vdot(gradient[-1], gradient[-1]))
-        return Foothold(point, value if finite else math.inf, gradient)
-
-    def _begun_again(self, fit: Fit, here: Foothold, columns: Columns) -> Fit:
-        """The start overflows, or has weights on constant columns."""
-        probe, point = fit.probe, here.point.copy()
-        if not math.isfinite(here.value):
-            if fit.objectives or not point[:-1].any():
-                return _finished(fit, "stuck", point)
-            return self.begin(fit.constant, probe.fold, probe.target)
+    def _restarted(
+        self, descent: Descent, sums: PointSums, objective: float, columns: Columns
+    ) -> Descent | None:
+        """None unless the start is worse than none, overflows, or has weights on constant columns."""
+        at = descent.trial
+        if (
+            at.baseline is not None
+            and not objective <= sums.baseline_loss / sums.weight
+            and at.point[:-1].any()
+        ):
+            cold = self.begin(descent.constant, at.fold, at.target)
+            return replace(cold, dropped_start=True)
+        if not math.isfinite(objective):
+            return _finished(descent, "stuck", at.point)
+        if not at.point[columns.constant].any():
+            return None
+        point = at.point.copy()
         if columns.lowest is not None and self.problem.fit_intercept:
             point[-1] += columns.lowest[columns.constant] @ point[columns.constant]
         point[columns.constant] = 0.0
-        return replace(fit, probe=replace(probe, point=point))
+        return replace(descent, trial=replace(at, point=point))
 
-    def _retried(self, fit: Fit, search: Search) -> Fit:
-        assert fit.foothold is not None
-        problem, start, lift = self.problem, fit.foothold.point, fit.probe.lift
+    def _retried(self, descent: Descent, search: Search) -> Descent:
+        assert descent.accepted is not None
+        problem, start, damping = self.problem, descent.accepted.point, descent.trial.damping
         if search.trials > MOST_TRIALS:
-            return _finished(fit, "stuck", start)
-        if fit.search is None:
+            return _finished(descent, "stuck", start)
+        if descent.search is None:
             # The sample may have missed a rare feature or an outlier, or the loss may be flat here.
-            fit.effort *= 4 if fit.rate < 1 and not fit.age else 1
-            if search.share < 0.2 and not (problem.is_quadratic or problem.is_hinge or fit.pairs):
-                lift = min(max(10 * lift, 1e-2 / problem.unit), 1 / problem.unit)
-        fit.search, fit.struggled = search, True
-        fit.probe = replace(fit.probe, point=start + search.share * search.step, lift=lift)
-        return fit
+            descent.effort *= 4 if descent.rate < 1 and not descent.age else 1
+            if search.share < _SHORT_STEP and not (
+                problem.traits.quadratic or problem.traits.hinge or descent.history
+            ):
+                damping = min(
+                    max(10 * damping, _LEAST_RAISED_DAMPING / problem.unit), _MOST_DAMPING / problem.unit
+                )
+        descent.search, descent.struggled = search, True
+        descent.trial = replace(descent.trial, point=start + search.share * search.step, damping=damping)
+        return descent
 
     def _accept(
-        self, fit: Fit, here: Foothold, reading: Reading, objective: float, penalty: Penalty, columns: Columns
-    ) -> None:
-        probe, last = fit.probe, fit.foothold
-        fit.age += 1
-        if probe.diagonal or probe.gram:
-            fit.metric = measure_metric(probe, reading, penalty, columns, self.problem)
-            fit.measured_at = objective
-        if probe.gram:
-            fit.age, fit.rate = 0, probe.gram.rate
+        self,
+        descent: Descent,
+        here: Iterate,
+        sums: PointSums,
+        objective: float,
+        penalty: Penalty,
+        columns: Columns,
+    ) -> Evidence:
+        problem, at, last = self.problem, descent.trial, descent.accepted
+        descent.age += 1
+        if at.diagonal or at.gram:
+            descent.preconditioner = preconditioner_of(at, sums, penalty, columns, problem)
+            descent.measured_at = objective
+        if at.gram:
+            descent.age, descent.rate = 0, at.gram.rate
+        assert descent.preconditioner is not None
+        decrease = (last.value - here.value) / abs(here.value or 1.0) if last else math.inf
         # Old steps tell less than a whole Hessian does, unless that is a sample's and has stopped changing.
-        near = last is not None and last.value - here.value < 1e-3 * abs(here.value)
-        if probe.takes_whole_hessian and not (fit.rate < 1 and near and not self.problem.kink):
-            fit.pairs = ()
-        elif fit.search and fit.search.share < 1e-4:
-            # The metric was blind to something, and so is all that was learnt through it.
-            fit.pairs, fit.measured_at = (), math.inf
+        if at.takes_whole_hessian and not (
+            descent.rate < 1 and decrease < _SLOW_DECREASE and not problem.kink
+        ):
+            descent.history = ()
+        elif descent.search and descent.search.share < _BLIND_STEP:
+            descent.history, descent.measured_at = (), math.inf
         elif last:
-            # While the objective falls fast, so does the curvature, and older steps mislead.
-            memory = 3 if last.value - here.value > 0.03 * abs(here.value) else self.refresh.costs.memory
-            kept = fit.pairs[1 - memory :]
-            fit.pairs = (*kept, (plus(here.point, -1, last.point), plus(here.gradient, -1, last.gradient)))
-        fit.foothold, fit.objectives = here, (*fit.objectives, objective)
-        fit.held_out_loss, fit.held_out_weight = reading.held_out_loss, reading.held_out_weight
+            memory = SHORT_HISTORY if decrease > _FAST_DECREASE else self.policy.costs.history
+            pair = plus(here.point, -1, last.point), plus(here.gradient, -1, last.gradient)
+            descent.history = (*descent.history[1 - memory :], pair)
+        here = replace(
+            here, noise=descent.preconditioner.prediction_rounding(here.point) * abs(here.value) ** 0.5
+        )
+        descent.accepted, descent.objectives = here, (*descent.objectives, objective)
+        descent.held_out_loss, descent.held_out_weight = sums.held_out_loss, sums.held_out_weight
+        return Evidence(
+            problem, penalty, columns, at, sums, here, descent.preconditioner, descent.rate, objective
+        )
 
-    def _note_progress(self, fit: Fit, before: Fit, here: Foothold, decrement: float) -> None:
-        last = before.foothold
-        fell = last is None or last.value - here.value > 1e-14 * abs(here.value)
-        wasted = 1 + (fit.search.trials if fit.search else 0)
-        fit.stalls = 0 if fell or decrement < 0.9 * min(fit.decrements) else fit.stalls + wasted
-        slow = last and fit.decrements and 0.2 * fit.decrements[-1] < decrement < 1e-3 * abs(here.value)
-        if slow and fit.rate < 1 and fit.probe.takes_whole_hessian and not self.problem.kink:
-            fit.effort *= 2
-        fit.decrements = (*fit.decrements[1 - _KEPT_DECREMENTS :], decrement)
+    def _note_progress(self, descent: Descent, before: Descent, evidence: Evidence, step: Step) -> None:
+        last, value, decrement = before.accepted, evidence.here.value, step.decrement
+        fell = last is None or last.value - value > _ROUNDING * abs(value) + last.noise
+        wasted = 1 + (descent.search.trials if descent.search else 0)
+        descent.stalls = (
+            0 if fell or decrement < _LOWER * min(descent.decrements) else descent.stalls + wasted
+        )
+        slow = last and _SLOW_CONVERGENCE * descent.decrements[-1] < decrement < _SLOW_DECREASE * abs(value)
+        if slow and descent.rate < 1 and descent.trial.takes_whole_hessian and not self.problem.kink:
+            descent.effort *= 2
+        descent.decrements = (*descent.decrements[1 - _KEPT_DECREMENTS :], decrement)
+        descent.check_below *= _CHECK_FORGIVENESS
 
-    def _solved_exactly(self, fit: Fit, evidence: Evidence, step: Floats) -> Fit | None:
+    def _solved_exactly(self, descent: Descent, evidence: Evidence, newton: Floats) -> Descent | None:
         """Least squares needs no pass to confirm its step, while rounding leaves the model many digits."""
-        here, metric = evidence.here, evidence.metric
-        scored = evidence.reading.held_out_weight > 0
-        if not self.problem.is_quadratic or fit.rate < 1 or scored:
+        here, preconditioner = evidence.here, evidence.preconditioner
+        scored = evidence.sums.held_out_weight > 0
+        if not (self.problem.traits.quadratic and self.policy.is_newton) or descent.rate < 1 or scored:
             return None
-        if evidence.penalty.has_l1:
-            bend, gross = metric.bend(step)
-            objective, error = here.value - fit.decrements[-1] + 0.5 * bend, 1e-14 * (here.value + gross)
-        else:
-            objective = here.value - 0.5 * fit.decrements[-1]
-            error = 1e-14 * here.value / metric.factors[0].least_pivot
-        if error > min(1e-9, self.problem.tolerance) * objective or not objective:
+        (hessian,), (step,) = preconditioner.hessians, preconditioner.grouped(newton)
+        decrement = evidence.decrement_of(newton)
+        objective = here.value - decrement + 0.5 * float(step @ hessian.times(step))
+        error = _ROUNDING * (here.value + float(np.abs(step) @ np.sqrt(hessian.diagonal)) ** 2)
+        for factor in preconditioner.factors:
+            # Without an L1 term, all digits of the weights are wanted too.
+            error = max(
+                error,
+                _ROUNDING * here.value / factor.least_pivot if isinstance(factor, Cholesky) else math.inf,
+            )
+        left = evidence.slopes_left(newton, decrement)
+        error += math.inf if left[-1].any() else evidence.penalty.absorbed(left[:-1], objective)
+        if not error < min(_EXACT_ENOUGH, self.problem.tolerance) * objective:
             return None
-        fit.objectives, fit.gap = (*fit.objectives, objective), error / objective
-        return _finished(fit, "Newton decrement", here.point + step)
+        descent.objectives, descent.gap = (*descent.objectives, objective), error / objective
+        return _finished(descent, "Newton decrement", here.point + preconditioner.uncentred(newton))
 
-    def _aimed_at(self, fit: Fit, evidence: Evidence, point: Floats) -> Fit:
-        probe = fit.probe
-        diagonal, gram = self.refresh.next(fit, evidence, point)
-        smoothing = probe.smoothing
-        if smoothing and round_is_over(fit, evidence, self.refresh.is_newton):
-            smoothing = next_smoothing(fit, evidence, point)
-            fit.foothold, fit.struggled, fit.last_slack = None, False, evidence.slack
-            fit.finished_rounds += 1
-        lift = probe.lift if fit.search else 0.1 * probe.lift
-        lift = max(lift if lift * self.problem.unit > 1e-9 else 0.0, self._least_lift())
-        fit.probe = Probe(point, probe.fold, probe.target, smoothing, lift, diagonal, gram)
-        fit.search = None
+    def _aimed_at(self, descent: Descent, evidence: Evidence, point: Floats, step: Step) -> Descent:
+        problem, policy, at = self.problem, self.policy, descent.trial
+        if step.newton is not None and not descent.needs_root:
+            descent.needs_root = evidence.runs_between_duplicates(step.newton)
+        needs_check = self._needs_check(descent, evidence)
+        if policy.is_slow(descent):
+            descent.insists = descent.needs_root = True
+        elif (needs_check or descent.needs_root) and policy.has_whole_hessian and not policy.is_newton:
+            descent.insists, needs_check = True, needs_check and descent.insists
+        newton = policy.is_newton or descent.insists
+        if needs_check:
+            descent.check = self._check(descent, evidence)
+        diagonal, gram = policy.next(descent, evidence, point)
+        smoothing = at.smoothing
+        if smoothing and round_is_over(descent, evidence, newton):
+            smoothing = next_smoothing(descent, evidence, point)
+            descent.accepted, descent.struggled, descent.last_slack = None, False, evidence.slack
+            descent.finished_rounds += 1
+        damping = at.damping * problem.unit * (1.0 if descent.search else 0.1)
+        damping = damping if damping > _NO_DAMPING else 0.0
+        if not (evidence.penalty.has_l2 or problem.traits.quadratic):
+            damping = max(damping, _LEAST_DAMPING[newton, bool(problem.kink)])
+        descent.trial = EvaluationPoint(
+            point, at.fold, at.target, smoothing, damping / problem.unit, diagonal, gram
+        )
+        descent.search = None
         if gram:
-            fit.metric = None
-        return fit
+            descent.preconditioner = None
+        return descent
+
+    def _needs_check(self, descent: Descent, evidence: Evidence) -> bool:
+        """Whether the descent seems done though nothing proves it, and screening would cost little."""
+        problem, decrement = self.problem, descent.decrements[-1]
+        if (
+            decrement > descent.check_below
+            or evidence.relative(evidence.model_gap(decrement)) > problem.tolerance
+        ):
+            return False
+        if descent.stalls >= _SOME_STALLS:
+            return True
+        if evidence.at.gram:
+            return (
+                evidence.relative(_CUTOFF_DECREMENTS * decrement * problem.summary.rows) <= problem.tolerance
+            )
+        return evidence.relative(decrement) <= _VANISHING
+
+    def _check(self, descent: Descent, evidence: Evidence) -> EvaluationPoint:
+        at, size = evidence.at, max(abs(evidence.objective), self.problem.negligible)
+        decrement = max(descent.decrements[-1], _LEAST_DECREMENT * size)
+        descent.check_below = decrement / _CHECK_FALL
+        diagonal, gram = self.policy.fullest(descent, evidence, at.point)
+        assert gram is not None
+        cutoff = _CUTOFF_DECREMENTS * decrement * evidence.sums.weight
+        screening = Screening(cutoff, self.problem.curvature_radius(at.smoothing))
+        gram = replace(gram, rate=1.0, ranges=False)
+        return EvaluationPoint(at.point, at.fold, at.target, at.smoothing, 0.0, diagonal, gram, screening)
+
+    def _checked(self, descent: Descent, evidence: Evidence, stretch: float) -> Descent:
+        here, preconditioner, tolerance = evidence.here, evidence.preconditioner, self.problem.tolerance
+        descent.check = None
+        newton = preconditioner.newton_step(here.point, here.gradient, evidence.penalty, math.inf)
+        if (gap := evidence.newton_gap(newton)) <= tolerance:
+            descent.gap, descent.has_flat_rows = gap, evidence.slack > 0
+            return _finished(descent, "Newton decrement", here.point * stretch)
+        descent.needs_root |= evidence.runs_between_duplicates(newton)
+        if self.policy.has_whole_hessian:
+            return descent
+        # Outside the dense part there is only the diagonal to judge by.
+        left = evidence.slopes_left(newton, 0.0)
+        decrement = evidence.decrement_of(newton) + float((left[:-1] ** 2 * preconditioner.inverse).sum())
+        least = 1e-4 * tolerance if descent.stalls >= _MANY_STALLS else _CUTOFF_DECREMENTS * _VANISHING
+        done = (
+            evidence.relative(decrement) <= least
+            and evidence.relative(evidence.model_gap(decrement)) <= tolerance
+        )
+        if done and not left[preconditioner.rows].any():
+            descent.gap, descent.has_flat_rows = tolerance, evidence.slack > 0
+            return _finished(descent, "no further descent", here.point * stretch)
+        return descent
 
 
-def _finished(fit: Fit, outcome: Outcome, point: Floats) -> Fit:
-    probe = Probe(point, fit.probe.fold, fit.probe.target)
-    return replace(fit, outcome=outcome, probe=probe, foothold=None, search=None, pairs=(), metric=None)
+def _iterate(point: Floats, sums: PointSums, penalty: Penalty) -> Iterate:
+    assert sums.gradient is not None
+
+    def fill(out: Floats, summed: Floats, weights: Floats, l2: Any) -> Any:
+        np.multiply(summed, 1 / sums.weight, out=out)
+        if penalty.has_l2:
+            out += l2 * weights
+        return np.vdot(out, out)
+
+    gradient = np.empty(point.shape)
+    gradient[-1] = sums.intercept_gradient / sums.weight
+    size = by_segments(fill, gradient[:-1], sums.gradient, point[:-1], penalty.l2)
+    value = sums.loss / sums.weight + penalty.value(point[:-1])
+    finite = math.isfinite(size + np.vdot(gradient[-1], gradient[-1]))
+    return Iterate(point, value if finite else math.inf, gradient)
+
+
+def _finished(descent: Descent, outcome: Outcome, point: Floats) -> Descent:
+    result = EvaluationPoint(point, descent.trial.fold, descent.trial.target)
+    return replace(
+        descent, outcome=outcome, trial=result, accepted=None, search=None, history=(), preconditioner=None
+    )

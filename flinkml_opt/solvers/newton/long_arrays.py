@@ -1,7 +1,6 @@
 """Arithmetic on arrays the size of the weights. All workers wait for the step, so it uses every core.
 
-Long arrays go piece by piece, which keeps temporaries in the processor's cache. The pieces do not depend
-on the number of cores, and so neither does the rounding.
+Long arrays go in segments, which do not depend on the number of cores, and so neither does the rounding.
 """
 
 from collections.abc import Callable
@@ -12,16 +11,16 @@ import numpy as np
 from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.threads import available_cores, on_all_cores
 
-_PIECE_VALUES = 1 << 17
-_LONG = 2 * _PIECE_VALUES
+# Long enough to outweigh handing a segment to a thread.
+_SEGMENT_VALUES = 1 << 17
 
 
-def piecewise(work: Callable[..., Any], *arrays: Any) -> Any:
+def by_segments(work: Callable[..., Any], *arrays: Any) -> Any:
     """The sum of what `work` returns for the same rows of each array. Numbers are passed on as they are."""
     rows, size = len(arrays[0]), arrays[0].size
-    if size < _LONG:
+    if size < 2 * _SEGMENT_VALUES:
         return work(*arrays)
-    step = max(1, _PIECE_VALUES * rows // size)
+    step = max(1, _SEGMENT_VALUES * rows // size)
 
     def run(starts: np.ndarray) -> list[Any]:
         return [work(*(x[start : start + step] if np.ndim(x) else x for x in arrays)) for start in starts]
@@ -31,7 +30,7 @@ def piecewise(work: Callable[..., Any], *arrays: Any) -> Any:
 
 
 def dot(left: Floats, right: Floats) -> float:
-    return float(piecewise(np.vdot, left, right))
+    return float(by_segments(np.vdot, left, right))
 
 
 def plus(base: Floats, factor: float, other: Floats, out: Floats | None = None) -> Floats:
@@ -44,7 +43,7 @@ def plus(base: Floats, factor: float, other: Floats, out: Floats | None = None) 
             np.add(base, factor * other, out=out)
 
     out = np.empty(base.shape) if out is None else out
-    piecewise(add, base, other, out)
+    by_segments(add, base, other, out)
     return out
 
 
@@ -55,5 +54,5 @@ def scaled(values: Floats, factor: Any, out: Floats | None = None) -> Floats:
         np.multiply(values, factor, out=out)
 
     out = np.empty(values.shape) if out is None else out
-    piecewise(multiply, values, factor, out)
+    by_segments(multiply, values, factor, out)
     return out

@@ -1,49 +1,13 @@
-"""The penalty of one fit, on weights in the input's units."""
+"""The penalty of one descent, on weights in the input's units."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from flinkml_opt.objective.penalties import NormPenalty, soft_threshold
 from flinkml_opt.objective.vectors import Floats
-from flinkml_opt.serialization import storable
-from flinkml_opt.solvers.newton.long_arrays import piecewise
-from flinkml_opt.solvers.newton.survey import Survey
-
-
-@storable("columns")
-@dataclass(frozen=True)
-class Columns:
-    """What the survey found."""
-
-    # Shape (features, 1), or 1.0. To standardise a feature is to penalise its weight times its spread,
-    # since no step depends on the features' units.
-    spread: Any
-    # The features whose weight stays 0.
-    constant: np.ndarray
-    lowest: Floats | None
-    highest: Floats | None
-
-    @classmethod
-    def of(cls, survey: Survey, standardized: np.ndarray, features: int, fit_intercept: bool) -> "Columns":
-        constant = np.zeros(features, bool)
-        spread: Any = 1.0
-        if survey.lowest is not None:
-            constant = (survey.lowest == survey.highest) & (fit_intercept | (survey.lowest == 0))
-        if survey.moments:
-            deviation = survey.moments.standard_deviation
-            constant[standardized[deviation == 0]] = True
-            spread = np.ones((features, 1))
-            spread[standardized, 0] = np.where(deviation > 0, deviation, 1.0)
-        return cls(spread, np.flatnonzero(constant), survey.lowest, survey.highest)
-
-    def extent(self, centre: Floats) -> Floats | None:
-        """How far each feature gets from `centre`, if that is known."""
-        if self.lowest is None or self.highest is None or self.lowest.min(initial=0.0) == -np.inf:
-            return None
-        extent: Floats = np.maximum(self.highest - centre, centre - self.lowest)
-        return extent
+from flinkml_opt.solvers.newton.columns import Columns
+from flinkml_opt.solvers.newton.long_arrays import by_segments
 
 
 class Penalty:
@@ -60,7 +24,13 @@ class Penalty:
         def norm(weights: Floats, spread: Any) -> float:
             return self._norm.value(weights * spread if isinstance(spread, np.ndarray) else weights)
 
-        return self.constant * float(piecewise(norm, weights, self._spread))
+        return self.constant * float(by_segments(norm, weights, self._spread))
+
+    def l1_of(self, point: Floats) -> Floats:
+        """The L1 factor of each entry of a point, so 0 for the intercepts."""
+        factors = np.zeros(point.shape)
+        factors[:-1] = self.l1
+        return factors
 
     def stretched(self, weights: Floats, stretches: Floats) -> Floats:
         """The value at each of these multiples of the weights."""
@@ -73,11 +43,7 @@ class Penalty:
         `gradient` is that of the loss and the L2 term. It may be off by `blur`, in standardised units.
         """
         if not self.has_l1:
-            return (
-                (self._dual_norm(gradient) + blur / np.sqrt(2 * self.constant)) ** 2
-                if self.has_l2
-                else np.inf
-            )
+            return float(self._dual_norm(gradient) + blur / np.sqrt(2 * self.constant)) ** 2
         l1, l2 = (self.constant * share for share in self._norm.shares)
         gradient = gradient - self.l2 * weights
         value, along = self.value(weights), float(np.vdot(gradient, weights))
@@ -89,5 +55,25 @@ class Penalty:
             gap = min(gap, value + along + (excess + blur / np.sqrt(2 * l2)) ** 2)
         return max(gap, 0.0)
 
+    def absorbed(self, slopes: Floats, objective: float) -> float:
+        """The most that the objective can fall along slopes of these sizes, which only the penalty bounds."""
+        if not slopes.any():
+            return 0.0
+        # As in `duality_gap`: to flatten the loss's plane by a share costs that share of loss and penalty.
+        by_l1 = 2 * abs(objective) * float((slopes / self.l1).max()) if self.has_l1 else np.inf
+        return min(by_l1, self._dual_norm(slopes) ** 2) if self.has_l2 else by_l1
+
+    def balanced(self, weights: Floats) -> Floats:
+        """Of multinomial weights that differ by a constant for each feature, those of the least penalty."""
+        l1, l2 = self._norm.shares
+        ordered, classes = np.sort(weights, axis=1), weights.shape[1]
+        if not l2:
+            shift = np.clip(0.0, ordered[:, (classes - 1) // 2], ordered[:, classes // 2])
+            return np.asarray(weights - shift[:, None])
+        # The minimum is the median of the kinks and of the minima of the parabolas between them.
+        pulls = l1 / (l2 * self._spread) * np.linspace(-1, 1, classes + 1)
+        minima = weights.mean(axis=1, keepdims=True) + pulls
+        return np.asarray(weights - np.median(np.hstack([ordered, minima]), axis=1, keepdims=True))
+
     def _dual_norm(self, gradient: Floats) -> float:
-        return float(np.sqrt(piecewise(lambda part, l2: np.vdot(part, part / l2), gradient, self.l2) / 2))
+        return float(np.sqrt(by_segments(lambda part, l2: np.vdot(part, part / l2), gradient, self.l2) / 2))

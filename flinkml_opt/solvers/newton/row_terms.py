@@ -1,16 +1,20 @@
 """Each row's loss, slope and curvature at some predictions, with any kink in the loss rounded off."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, PartialLossFunction
+from flinkml_opt.objective.losses import LogisticLoss, PartialLossFunction
 from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.serialization import storable
 
+# Enough to find a proximal point to the last digits of a double.
 _BISECTIONS = 48
 # Where hinge all but separates the classes, slightly longer weights clear the margin at little cost.
-STRETCHES = np.append(1.0, 1.0 + np.geomspace(1e-5, 0.2, 12))
+_MOST_STRETCH = 0.2
+STRETCHES = np.append(1.0, 1.0 + np.geomspace(1e-5, _MOST_STRETCH, 12))
+# A row that goes flat as its loss vanishes has at most this many times its curvature as its loss.
+_LOSS_BY_CURVATURE = 100
 
 
 @storable("smoothing")
@@ -27,6 +31,20 @@ class Smoothing:
     width: float
     anchor: Floats | None = None
     pull: float = 0.0
+
+
+@storable("screening")
+@dataclass(frozen=True)
+class Screening:
+    """Leaves out the curvature of rows that have too little to be relied on, for a lower bound.
+
+    A row's curvature lasts over some radius, so it resists a step with about weight * curvature * radius^2.
+    A Newton step whose decrement is below that cannot carry the row so far. Rows below `cutoff` lose their
+    curvature and, if their loss is as slight, that too: without them the optimum can only be lower.
+    """
+
+    cutoff: float
+    radius: float
 
 
 @dataclass(slots=True)
@@ -56,7 +74,7 @@ def smoothed_terms(
     loss: PartialLossFunction, p: Floats, y: Floats, smoothing: Smoothing, anchored: Floats | float
 ) -> RowTerms:
     """`anchored` holds the anchor's predictions."""
-    if type(loss) is not HingeLoss:
+    if not loss.traits.hinge:
         return _envelope_terms(loss, p, y, smoothing.width)
     width, lever = smoothing.width, p - y
     soft = plain_terms(LogisticLoss(), (lever / width + anchored - smoothing.pull * y)[:, None], y)
@@ -73,18 +91,40 @@ def _envelope_terms(loss: PartialLossFunction, p: Floats, y: Floats, width: floa
         middle = low + span
         low = np.where(middle + width * loss.derivative(middle, y) < p, middle, low)
     slope, near = (p - low) / width, 1e-6 * width + 1e-14 * np.abs(low)
-    bend = (loss.derivative(low + near, y) - loss.derivative(low - near, y)) / (2 * near)
+    curved = (loss.derivative(low + near, y) - loss.derivative(low - near, y)) / (2 * near)
     at_low, lever = loss.loss(low, y), p - low
-    curvature = np.maximum(bend, 0.0) / (1.0 + width * np.abs(bend))
+    curvature = np.maximum(curved, 0.0) / (1.0 + width * np.abs(curved))
     envelope, minorant = at_low + 0.5 * slope * lever, at_low + slope * lever
     return RowTerms(envelope, slope[:, None], curvature[:, None], loss.loss(p, y), minorant, lever)
+
+
+def screened(
+    terms: RowTerms, loss: PartialLossFunction, p: Floats, y: Floats, weights: Floats | None, by: Screening
+) -> RowTerms:
+    least = by.cutoff / (np.ones(len(y)) if weights is None else weights)
+    if p.shape[1] > 1:
+        # To rule out a class that a row all but rules out lowers its loss too.
+        rest = plain_terms(loss, np.where((terms.slope >= 0) & (terms.slope < least[:, None]), -np.inf, p), y)
+        return replace(rest, loss=terms.loss, minorant=rest.loss)
+    radius = loss.curvature_radius(p[:, 0], y) if loss.traits.piecewise_quadratic else by.radius
+    weak = terms.curvature[:, 0] * radius**2 < least
+    curvature = np.where(weak[:, None], 0.0, terms.curvature)
+    if loss.traits.hinge:
+        assert terms.lever is not None
+        slope = np.where(weak[:, None], np.round(terms.slope), terms.slope)
+        return replace(terms, slope=slope, curvature=curvature, minorant=slope[:, 0] * terms.lever)
+    slight = weak & (np.abs(terms.loss) < _LOSS_BY_CURVATURE * least)
+    minorant = np.where(slight, 0.0, terms.loss if terms.minorant is None else terms.minorant)
+    return replace(
+        terms, slope=np.where(slight[:, None], 0.0, terms.slope), curvature=curvature, minorant=minorant
+    )
 
 
 def stretched_hinge(losses: Floats, weights: Floats | None) -> Floats:
     """From the rows' hinge losses, their total if all predictions were multiplied by each of `STRETCHES`."""
     weights = np.ones_like(losses) if weights is None else weights
-    deep = weights * (losses > 0.2)
-    shallow = np.flatnonzero((losses > 0) & (losses <= 0.2))
+    deep = weights * (losses > _MOST_STRETCH)
+    shallow = np.flatnonzero((losses > 0) & (losses <= _MOST_STRETCH))
     totals: Floats = np.maximum(1.0 - np.outer(STRETCHES, 1.0 - losses[shallow]), 0.0) @ weights[shallow]
     totals += STRETCHES * (deep @ losses) - (STRETCHES - 1.0) * deep.sum()
     return totals

@@ -1,6 +1,5 @@
 """FlinkML's gradient descent. One pass gives the objective and the gradient, so k steps take k + 1."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -19,8 +18,11 @@ from flinkml_opt.solvers.base import Method, Progress, Solution, Solver
 from flinkml_opt.solvers.sgd.queries import Batch, DescentQuery, DescentSums
 from flinkml_opt.solvers.sgd.schedules import LearningRateMethod
 
+# Mini-batches leave the objective noisy, so a small rise is no divergence.
 _DIVERGED_RISE = 0.01
+# The objectives that each step copies, before they join the earlier ones.
 _RECENT_OBJECTIVES = 256
+# Enough to show how fast the objective's changes shrink.
 _PASSES_BEFORE_A_GUESS = 16
 
 
@@ -114,9 +116,7 @@ class GradientDescentSolver(Solver[DescentState]):
             state.recent,
         )
         if sums.moments:
-            scaling = Scaling.of(sums.moments)
-            if not method.fit_intercept:  # there is nothing to centre through
-                scaling = dataclasses.replace(scaling, mean=np.zeros_like(scaling.mean))
+            scaling = Scaling.of(sums.moments, method.fit_intercept)
             point = scaling.from_input_units(point)
         converged = False
         if sums.whole:

@@ -1,7 +1,7 @@
 """The queries of gradient descent: the loss and its gradient over all rows, or over a mini-batch."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.loss_functions import LossFunction
 from flinkml_opt.objective.moments import Moments
 from flinkml_opt.objective.row_keys import row_keys, uniform
-from flinkml_opt.objective.sums import LossSums, Query, merge_all
+from flinkml_opt.objective.sums import LossSums, Query, merge_all, merged
 from flinkml_opt.objective.vectors import WeightVector
 from flinkml_opt.serialization import storable
 
+# Enough windows that two batches seldom share many rows, and few enough to find at once.
 _STRATA = 32
 
 
@@ -54,12 +55,10 @@ class DescentSums:
     batch: LossSums | None = None
     moments: Moments | None = None
 
-    merges_by_cell: ClassVar[bool] = True
-
     def merge(self, other: Self) -> Self:
-        self.whole = merge_all((self.whole, other.whole))
-        self.batch = merge_all((self.batch, other.batch))
-        self.moments = merge_all((self.moments, other.moments))
+        self.whole = merged(self.whole, other.whole)
+        self.batch = merged(self.batch, other.batch)
+        self.moments = merged(self.moments, other.moments)
         return self
 
 

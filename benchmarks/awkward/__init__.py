@@ -1,0 +1,1 @@
+"""Seeded problems that fool solvers, each judged by an independent optimum."""
