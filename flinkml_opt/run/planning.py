@@ -69,9 +69,9 @@ def _carried_over(weights: WeightVector, previous: Encoding, plan: Plan) -> Weig
     if plan.starts_afresh:
         return start
     positions = encoding.positions_in(previous)
-    if plan.restarted and isinstance(encoding, TableEncoding):
+    if (restarted := set(plan.restarted)) and isinstance(encoding, TableEncoding):
         for features, columns in encoding.feature_sources():
-            if set(columns) <= set(plan.restarted):
+            if not restarted.isdisjoint(columns):
                 positions[features.start : features.stop] = -1
     moved = np.where(positions >= 0, weights.weights[..., positions], 0.0)
     old, new = previous.labels.classes, encoding.labels.classes

@@ -66,8 +66,9 @@ def decide(
         numbering = None if declared or (earlier and not is_older) else statistics.numberings.get(name)
         if numbering and numbering.rows == statistics.rows and numbering.counts_rows(name):
             return Decision(name, None, "it counts the rows (--numeric keeps it)", is_row_number=True)
-    is_text = declared or _was_open_ended(statistics, index, earlier)
-    if not is_text and (expected := expected_kind(statistics, index)) is not None:
+    expected = None if declared else expected_kind(statistics, index)
+    is_text = declared or (expected is not None and _stays_text(statistics, index, expected, earlier))
+    if expected is not None and not is_text:
         return _decide_number(statistics, index, expected, options, earlier)
     if not is_text and counts[Kind.DATE] + counts[Kind.UNREADABLE_DATE] >= (1 - STRAY_SHARE) * present:
         shown = statistics.texts[name].examples.get(Kind.UNREADABLE_DATE)
@@ -112,12 +113,15 @@ def _holds_times(statistics: Statistics, index: int) -> bool:
     return bool(shown) and all(map(_FOLDER_DATE.fullmatch, shown))
 
 
-def _was_open_ended(statistics: Statistics, index: int, earlier: Column | None) -> bool:
-    """A column stays a category on a day with no row at its last level, such as 3+."""
-    if not isinstance(earlier, CategoryColumn) or earlier.name in statistics.outline.numeric_names:
+def _stays_text(statistics: Statistics, index: int, expected: Kind, earlier: Column | None) -> bool:
+    """The initial model's text stays so on a day with few words, or with no row at a level such as 3+."""
+    is_numeric = statistics.outline.features[index] in statistics.outline.numeric_names
+    if is_numeric or not isinstance(earlier, CategoryColumn | HashedColumn):
         return False
-    was = any(re.fullmatch(r"\d+ ?\+", level) for level in earlier.levels)
-    return was and statistics.number_levels(index) is not None
+    levels = earlier.levels if isinstance(earlier, CategoryColumn) else ()
+    if any(re.fullmatch(r"\d+ ?\+", level) for level in levels):
+        return statistics.number_levels(index) is not None
+    return count_strays(statistics.counts[index], expected) > 0
 
 
 def _decide_number(

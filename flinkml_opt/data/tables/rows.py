@@ -73,7 +73,9 @@ def chunks_of_table(
 
 def is_table(data: Any) -> bool:
     """Whether `chunks_of_table` takes it: a pandas or polars frame, or an Arrow table, batch or reader."""
-    return hasattr(data, "__arrow_c_stream__") and (hasattr(data, "columns") or hasattr(data, "schema"))
+    if hasattr(data, "iloc"):
+        return hasattr(data, "columns")
+    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
 
 
 def _of_frame(frame: Any, request: Request) -> tuple[Selection, Any]:
