@@ -83,7 +83,10 @@ class DataOptions:
         self._require("quote", self.quote == "none" or _is_mark(self.quote), "one ASCII character, or 'none'")
         self._require("escape", self.escape in ESCAPES, "'backslash' or 'double'")
         orders = [given.rpartition("=")[2] for given in self.date_order]
-        self._require("date_order", set(orders) <= set(DATE_ORDERS), "dmy, mdy or ymd, or such as born=dmy")
+        for order in set(orders).difference(DATE_ORDERS):
+            raise UsageError(
+                f"--date_order has {order!r}, and takes dmy, mdy or ymd, alone or as in born=dmy"
+            )
         for text in set(self.missing) & set(self.not_missing):
             raise UsageError(f"both --missing and --not_missing have {text!r}")
         if self.validation_where and self.fold_by is not None:

@@ -98,6 +98,7 @@ def test_types_that_formats_declare(write):
 def test_a_polars_frame():
     frame = pl.DataFrame(with_label(a=["1", "2", "1"], b=["x", None, "y"], c=["u", "v", "u"], d=[1, 2, 3]))
     frame = frame.cast({"a": pl.Categorical, "c": pl.Enum(["v", "u", "w"])})
+    frame = frame.with_columns(tags=pl.concat_list("b"), nested=pl.struct("b"))
     result = plan_chunks(chunks_of_table(frame, DataOptions(where="d < 3")))
     assert result.names == ["d", "a=1", "a=2", "b is missing", "b=x", "c=u", "c=v"]
 

@@ -10,13 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from flinkml_opt import GenericLossFunction, LinearPrediction, SquaredLoss, WeightVector
+from flinkml_opt import GenericLossFunction, LinearPrediction, Model, SquaredLoss, WeightVector
 from flinkml_opt.data.encodings import encoding_from_json
 from flinkml_opt.errors import InputError
+from flinkml_opt.run.identity import identity_of
 from flinkml_opt.run.planning import WarmStart, initial_weights
 from tests.data.reading import csv_text, drift_for, features_for, read, read_as, shrink, with_label
 
 pytestmark = pytest.mark.usefixtures("flags_in_messages")
+FORMAT_1 = Path(__file__).parents[1] / "scoring/format_1"
 
 
 def format_1(numbers=(), categories=(), classes=(0, 1), hashed=()):
@@ -55,7 +57,7 @@ def test_a_model_of_format_1_keeps_its_rules(write):
         features_for(model, write("wait,town\n-,a\n"))
 
 
-@pytest.mark.parametrize("path", sorted((Path(__file__).parents[1] / "scoring/format_1").glob("[htv]*.json")))
+@pytest.mark.parametrize("path", sorted(FORMAT_1.glob("[htv]*.json")))
 def test_format_1_is_written_as_it_was_and_wrong_types_are_refused(path):
     stored = json.loads(path.read_text())["encoding"]
     assert json.dumps(encoding_from_json(stored).to_json()) == json.dumps(stored)
@@ -135,6 +137,18 @@ def test_labels_that_are_read_anew_stop_no_job(write, classes, labels, start):
             read_as("csv", write, {"a": [1, 2], "label": ["u", "v"]}, previous=result.encoding),
             result.encoding,
         )
+
+
+def test_text_stays_text_on_a_day_with_few_words(write):
+    previous = format_1(categories={"b": ["-", "1", "2", "many"]})
+    columns = with_label(b=["1", "2", "-"] * 9 + ["many"])
+    assert start_of(read_as("csv", write, columns, previous=previous), previous) == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("name", "digest"), [("table", "9adf4a06901fa75a"), ("hashed", "c3b9407c9d4c0667")])
+def test_a_warm_start_from_format_1_has_the_digest_that_its_checkpoints_hold(name, digest):
+    start = WarmStart.of(Model.load(FORMAT_1 / f"{name}.json"))
+    assert identity_of([], start, None, False).settings.startswith(digest)
 
 
 def test_a_column_that_the_initial_model_does_without_stops_no_job(write):

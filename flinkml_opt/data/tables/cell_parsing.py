@@ -72,7 +72,8 @@ class Notation:
     def plain_numbers(self, texts: Any) -> Any:
         """The texts as Arrow floats if each is a gap or a plain number, and else None."""
         try:
-            for part in (texts.slice(0, 16), texts):  # a cast that fails still goes on to the end
+            # A cast that fails still goes on to the end, so a few cells are tried first.
+            for part in (texts.slice(0, 16), texts) if len(texts) > 1000 else (texts,):
                 numbers = pc.cast(self._with_points(self._with_nulls(part)), pa.float64())
         except pa.ArrowInvalid:
             return None

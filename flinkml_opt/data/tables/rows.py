@@ -14,7 +14,6 @@ from flinkml_opt.data.places import Place, quoted
 from flinkml_opt.data.source import Chunk, Encoding, Request
 from flinkml_opt.data.tables.builder import Piece, chunk_of_pieces
 from flinkml_opt.data.tables.selection import Header, Selection
-from flinkml_opt.data.tables.typed_columns import takeable
 from flinkml_opt.data.vectors import even_ranges
 from flinkml_opt.errors import InputError
 from flinkml_opt.threads import on_all_cores
@@ -95,7 +94,7 @@ def _of_arrow(data: Any, request: Request) -> tuple[Selection, Any]:
     )
     header = Header.of_schema(table.schema, "the table")
     selection = Selection.of(header, request)
-    columns = [takeable(table.column(at)) for at in selection.locate(header)]
+    columns = list(map(table.column, selection.locate(header)))
     return selection, pa.Table.from_arrays(columns, selection.names)
 
 

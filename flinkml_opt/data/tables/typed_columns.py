@@ -37,10 +37,18 @@ def plain(column: Any) -> Any:
     return column
 
 
-def takeable(column: Any) -> Any:
+def without_views(column: Any) -> Any:
     """Arrow cannot take rows from the views that polars keeps text in."""
-    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    return pc.cast(column, views[column.type]) if column.type in views else column
+    kind = _without_views(column.type)
+    return column if kind == column.type else pc.cast(column, kind)
+
+
+def _without_views(kind: Any) -> Any:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_large_list(kind):
+        return pa.large_list(kind.value_field.with_type(_without_views(kind.value_type)))
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
 
 
 def holds_dates(kind: Any) -> bool:
