@@ -118,8 +118,8 @@ class Condition:
 
     def _require(self, holds: bool, kind: Any) -> None:
         if not holds:
-            example = ", such as 2024-12-31" if holds_dates(kind) else ""
-            raise UsageError(f"{self}: the column holds {kind}{example}, and {quoted(self.value)} is not one")
+            advice = ". Write a date as 2024-12-31" if holds_dates(kind) else ""
+            raise UsageError(f"{self}: a column of {kind} cannot be compared with that value{advice}")
 
     def _comparable(self, column: Any) -> tuple[np.ndarray, Any] | None:
         """A typed column and the value as numbers, if they are of one kind."""

@@ -190,6 +190,8 @@ def test_dates_that_mislead(write):
     path = write(csv_text(with_label(a=["24-03-01", "24-03-30"], version=["1.2.10", "1.3.11"])))
     assert read(path).names == ["version=1.2.10", "version=1.3.11"]
     assert read(path, date_order="ymd").column("a") == [19783, 19812]
+    with pytest.raises(InputError, match=r"'24-03-01'.*--date_order"):
+        read(path, where="a > 2024-03-02")
 
 
 def test_a_very_wide_table(write, monkeypatch):

@@ -61,8 +61,7 @@ class Cells:
         if self.readings is None:
             return self
         if order is None:
-            day_first, month_first, _ = self.readings
-            in_doubt = (day_first != month_first) & ~np.isnan(day_first + month_first)
+            in_doubt = np.fmin.reduce(self.readings) < np.fmax.reduce(self.readings)
             numbers = np.where(in_doubt, np.nan, self.numbers)
         else:
             numbers = self.readings[DATE_ORDERS.index(order)]
