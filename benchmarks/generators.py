@@ -1,7 +1,9 @@
 """Seeded data sets, with labels drawn from a logistic model. Parquet has pyarrow's default layout."""
 
 import gzip
+import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +61,26 @@ def dense_files(path: Path, random: Generator, rows: int, features: int, files: 
         pq.write_table(table, path / f"part-{number:05}.parquet")
 
 
+def delta_table(path: Path, random: Generator, rows: int, features: int, files: int) -> None:
+    """The files of `dense_files`, with a log."""
+    from deltalake import convert_to_deltalake
+
+    dense_files(path, random, rows, features, files)
+    convert_to_deltalake(path)
+
+
+def iceberg_table(path: Path, random: Generator, rows: int, features: int, files: int) -> None:
+    """The files of `dense_files`, with metadata."""
+    from pyiceberg.catalog.memory import InMemoryCatalog
+
+    path.mkdir()
+    dense_files(path / "data", random, rows, features, files)
+    parts = sorted(map(str, (path / "data").iterdir()))
+    catalog = InMemoryCatalog("benchmarks", warehouse=str(path))
+    catalog.create_namespace("lake")
+    catalog.create_table("lake.table", pq.read_schema(parts[0]), location=str(path)).add_files(parts)
+
+
 def _sparse_lines(random: Generator, rows: int, features: int, separator: str) -> Iterator[pa.Buffer]:
     """Rows of 40 values in 0.1..1.1, at log-uniform indices."""
     truth, places = 0.5 * random.standard_normal(features + 1), np.arange(_VALUES_IN_A_ROW)
@@ -92,6 +114,29 @@ def _csv(path: Path, tables: Iterator[pa.Table]) -> None:
             pyarrow.csv.write_csv(table, file, options)
 
 
+def _json_lines(path: Path, tables: Iterator[pa.Table]) -> None:
+    """Without the fields that are null, as Spark writes it."""
+    import polars
+
+    with path.open("wb") as file:
+        for table in tables:
+            text = polars.DataFrame(table).write_ndjson()
+            file.write(re.sub(r',"\w+":null', "", text).encode())
+
+
+def _avro(path: Path, tables: Iterator[pa.Table]) -> None:
+    import fastavro
+
+    first = next(tables)
+    fields = [
+        {"name": f.name, "type": ["null", "string" if f.name[0] == "c" else "long"]} for f in first.schema
+    ]
+    batches = (batch for table in chain([first], tables) for batch in table.to_batches(10_000))
+    with path.open("wb") as file:
+        records = (record for batch in batches for record in batch.to_pylist())
+        fastavro.writer(file, {"type": "record", "name": "row", "fields": fields}, records, codec="deflate")
+
+
 def _mixed_tables(
     random: Generator, rows: int, numbers: int, levels: list[int], gaps: float
 ) -> Iterator[pa.Table]:
@@ -119,8 +164,9 @@ def click_log(path: Path, random: Generator, rows: int) -> None:
 
 
 def mixed_table(path: Path, random: Generator, rows: int) -> None:
-    """CSV of 10 counts and 8 text columns with 2 to 200 levels. A fiftieth is empty."""
-    _csv(path, _mixed_tables(random, rows, 10, [2, 3, 5, 8, 15, 40, 80, 200], gaps=0.02))
+    """10 counts and 8 text columns with 2 to 200 levels, in the suffix's format. A fiftieth is empty."""
+    write = {".csv": _csv, ".jsonl": _json_lines, ".avro": _avro}[path.suffix]
+    write(path, _mixed_tables(random, rows, 10, [2, 3, 5, 8, 15, 40, 80, 200], gaps=0.02))
 
 
 def fashion_mnist(path: Path, random: Generator, rows: int) -> None:

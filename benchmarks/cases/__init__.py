@@ -1,12 +1,13 @@
 """All cases, the most important first."""
 
-from benchmarks.cases import fits, interfaces, micro, scale, tables
+from benchmarks.cases import fits, formats, interfaces, micro, scale, tables
 
 _IN_ORDER = [
     *fits.WORKLOADS,
     *micro.CASES,
     tables.MIXED,
     tables.CLICKS,
+    *formats.CASES,
     *scale.CASES,
     *interfaces.CASES,
     *fits.SHAPES,

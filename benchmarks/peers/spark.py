@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +59,17 @@ def fit(path: str, output: str, objective: str, width: str) -> None:
 
 def _table(path: str) -> Any:
     """The schema is given, which spares Spark the pass that would infer it."""
+    if path.endswith(".avro"):
+        # PySpark has this reader, though not its short name.
+        return _session().read.format("org.apache.spark.sql.avro.AvroFileFormat").load(path)
     with open(path) as file:
-        names = file.readline().strip().replace('"', "").split(",")
+        if path.endswith(".jsonl"):
+            names = list(dict.fromkeys(name for line in islice(file, 100) for name in json.loads(line)))
+        else:
+            names = file.readline().strip().replace('"', "").split(",")
     schema = ", ".join(f"{name} {'string' if name[0] == 'c' else 'double'}" for name in names)
-    return _session().read.csv(path, schema, header=True)
+    reader = _session().read
+    return reader.json(path, schema) if path.endswith(".jsonl") else reader.csv(path, schema, header=True)
 
 
 def fit_table(path: str, output: str, objective: str, hash_bits: str) -> None:
