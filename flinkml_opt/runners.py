@@ -19,6 +19,7 @@ def open_executor(running: RunOptions) -> Iterator[Executor]:
         from flinkml_opt.dataflow.engines.selection import open_executor_of_options
 
         opening = open_executor_of_options(running)
-    given = running.stores or storage.Settings.from_options(running.options)
-    with storage.using(given if given.values else storage.current_settings()), opening as executor:
-        yield executor
+    with opening as executor:
+        given = running.stores or storage.Settings.from_options(running.options)
+        with storage.using(given if given.values else storage.current_settings()):
+            yield executor

@@ -8,6 +8,7 @@ from typing import Any
 from apache_beam.options import pipeline_options as groups
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from flinkml_opt.dataflow.beam_internals import beam_left_as_found
 from flinkml_opt.dataflow.engines import direct, other
 from flinkml_opt.dataflow.engines.base import Engine
 from flinkml_opt.dataflow.engines.flags import given_in, refuse_unknown_flags
@@ -23,29 +24,29 @@ _FLINK = ("flink", "portable")
 
 @contextlib.contextmanager
 def open_executor_of_options(running: RunOptions) -> Iterator[Executor]:
-    options = copy.deepcopy(running.options) if running.options else PipelineOptions([])
-    if running.parallelism:
-        options.view_as(groups.FlinkRunnerOptions).parallelism = running.parallelism
-    family, parallelism = _family(options.view_as(groups.StandardOptions).runner), asked_parallelism(options)
-    check_options(options)
-    if family == "local":
-        if running.stages_per_job:
-            raise UsageError("--stages_per_job has no effect on the local runner, which has no jobs")
-        with LocalExecutor.open(parallelism) as local:
-            yield local
-        return
-    # The driver's pipelines are checked by the tests, and checking them again would slow each job's start.
-    options.view_as(groups.TypeOptions).pipeline_type_check = False
-    with contextlib.ExitStack() as stack:
+    with beam_left_as_found(), contextlib.ExitStack() as stack:
+        options = copy.deepcopy(running.options) if running.options else PipelineOptions([])
+        if running.parallelism:
+            options.view_as(groups.FlinkRunnerOptions).parallelism = running.parallelism
+        check_options(options)
+        # The stages' types are checked in users' pipelines. Here that would only slow each job's start.
+        options.view_as(groups.TypeOptions).pipeline_type_check = False
+        family = _family(options.view_as(groups.StandardOptions).runner)
 
         def start() -> Engine:
             if family in _FLINK:
                 from flinkml_opt.dataflow.engines.flink.engine import open_flink
 
                 return stack.enter_context(open_flink(options))
-            return (direct.DirectEngine if family in _DIRECT else other.OtherEngine)(options, parallelism)
+            kind = direct.DirectEngine if family in _DIRECT else other.OtherEngine
+            return kind(options, asked_parallelism(options))
 
-        yield BeamExecutor(start, running.stages_per_job)
+        if family != "local":
+            yield BeamExecutor(start, running.stages_per_job)
+        elif running.stages_per_job:
+            raise UsageError("--stages_per_job has no effect on the local runner, which has no jobs")
+        else:
+            yield stack.enter_context(LocalExecutor.open(asked_parallelism(options)))
 
 
 def check_options(options: PipelineOptions, own_flags: Iterable[str] = ()) -> None:
@@ -57,7 +58,7 @@ def check_options(options: PipelineOptions, own_flags: Iterable[str] = ()) -> No
     if family in ("local", "prism", *_DIRECT) or (family == "flink" and _is_embedded(options)):
         refuse_too_many_workers(asked_parallelism(options))
     if family in ("local", *_DIRECT):
-        refuse_unknown_flags(options, own_flags)
+        refuse_unknown_flags(options, own_flags=own_flags)
         of_flink = groups.FlinkRunnerOptions, groups.JobServerOptions, groups.PortableOptions
         for name in given_in(options, *of_flink):
             if name != "parallelism":
