@@ -48,3 +48,10 @@ def check_a_night(folder, flags, **how):
         np.testing.assert_array_equal(scores["prediction"], reference.predict(X))
     left = set(names(folder)) - {*inputs, *(part.path.removeprefix(f"{folder}/") for part in parts)}
     assert left == {"models/model.json", "scores.csv", "shards.csv/_SUCCESS"}
+
+
+def environment_of(s3):
+    """The variables that stand for its flags."""
+    variables = ["AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+    options = ["endpoint_url", "region_name", "access_key_id", "secret_access_key"]
+    return {name: s3.options[f"s3_{option}"] for name, option in zip(variables, options, strict=True)}

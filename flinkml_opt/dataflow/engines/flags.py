@@ -9,13 +9,8 @@ from flinkml_opt.dataflow.beam_internals import flags_of, parser_of_all_options
 from flinkml_opt.dataflow.engines.spelling import unknown_flag
 from flinkml_opt.errors import UsageError
 
-COMMAND_FLAGS: set[str] = set()
 
-
-def refuse_unknown_flags(
-    options: PipelineOptions, also_known: Iterable[str] = (), own_flags: Iterable[str] = ()
-) -> None:
-    """`own_flags` are the running command's, so that a slip in one of them gets its suggestion too."""
+def refuse_unknown_flags(options: PipelineOptions, also_known: Iterable[str] = ()) -> None:
     parser, known = parser_of_all_options()
     known.update(also_known)
     _, left = parser.parse_known_args(flags_of(options))
@@ -27,7 +22,7 @@ def refuse_unknown_flags(
         elif takes_value and not word.startswith("--"):
             takes_value = False
         elif word.startswith("-"):
-            raise unknown_flag(word, {*known, *own_flags, *COMMAND_FLAGS})
+            raise unknown_flag(word, known)
         else:
             raise UsageError(
                 f"no flag takes the word {word!r}. Quote a glob, and repeat --input for each path"
