@@ -1,7 +1,6 @@
 """Whole commands with their input, output and work directory on each file system."""
 
 import gzip
-import re
 import subprocess
 
 import pytest
@@ -22,21 +21,21 @@ def test_train_evaluate_and_predict(store, folder):
 def test_a_killed_run_resumes_and_leaks_no_secret(store, folder, tmp_path):
     rows = put(f"{folder}/rows.svm.gz", gzip.compress(write_libsvm(tmp_path / "rows", X, Y).read_bytes()))
     flags = ["--input", rows, "--output", f"{folder}/model", "--work_dir", f"{folder}/work", *store.flags]
-    flags += ["--loss=tests.stores.held:HeldLoss", f"--loss_param=folder={tmp_path}", "--resume"]
-    flags += ["--learning_rate_method=constant", "--iterations=12", "--stages_per_job=4"]
+    flags += ["--loss=tests.extensions:Held", f"--loss_param=folder={tmp_path}", "--resume"]
+    flags += ["--learning_rate_method=constant", "--iterations=40", "--runner=local"]
+    (tmp_path / "hold").touch()
     with subprocess.Popen(command_line("sgd", *flags), cwd=ROOT, stderr=subprocess.PIPE, text=True) as run:
         try:
-            wait_until(lambda: run.poll() is not None or (tmp_path / "waiting").exists(), 120)
-            wait_until(lambda: run.poll() is not None or re.search("/pass-[1-9]", str(names(folder))))
+            wait_until(lambda: run.poll() is not None or (tmp_path / "held").exists(), 120)
         finally:
             run.kill()
         said = run.stderr.read()
     assert run.returncode == -9 and SECRET not in said, said
     stored = b"".join(storage.read_bytes(file.path) for file in storage.list_files(folder))
     assert SECRET.encode() not in stored and b"AccountKey" not in stored
-    (tmp_path / "open").touch()
+    (tmp_path / "hold").unlink()
     summary = run_json("sgd", *flags)
     sgd = GradientDescent(loss_function=LogisticLoss(), learning_rate_method=LearningRateMethod.Constant)
     assert summary["resumed_from"]["pass"] > 0
-    assert summary["objective"] == pytest.approx(sgd.set_iterations(12).solve(points(X, Y)).objective)
+    assert summary["objective"] == pytest.approx(sgd.set_iterations(40).solve(points(X, Y)).objective)
     assert names(folder) == ["model", "rows.svm.gz"]

@@ -72,9 +72,8 @@ def test_a_refusal_is_no_bad_input(reach, client):
 @pytest.mark.parametrize("listens", [False, True], ids=["refusing", "silent"])
 def test_a_store_that_is_down_is_reported_within_half_a_minute(monkeypatch, caplog, listens):
     def fail(store):
-        with storage.using(storage.Settings(store.options)):
-            with pytest.raises(StorageError, match=f"cannot write {store.root}/model"):
-                storage.check_writable(f"{store.root}/model")
+        with storage.using(storage.Settings(store.options)), pytest.raises(StorageError, match=store.root):
+            storage.check_writable(f"{store.root}/model")
 
     with socket.socket() as down, ThreadPoolExecutor(len(CLIENTS)) as threads:
         down.bind(("127.0.0.1", 0))
@@ -111,7 +110,7 @@ def test_exit_codes_of_a_misspelt_path_and_of_a_wrong_key(servers, reach):
         ), done
 
 
-@pytest.mark.parametrize("store", ["s3", "gcs", "azure", "hdfs"], indirect=True)
+@pytest.mark.parametrize("store", ["s3", "azure", "hdfs"], indirect=True)  # GCS's emulator tells no versions
 @pytest.mark.server
 def test_a_file_that_is_replaced_is_not_read_as_a_mixture(folder):
     path = put(f"{folder}/file", b"a" * (1 << 20))

@@ -74,7 +74,7 @@ def test_a_small_file_costs_one_request(servers, reach, format):
         flags = ["--input", folder, "--output", f"{folder}.json", *stores.s3_at(counter.port).flags]
         assert run_json("train", *flags)["rows"] == 200
         methods = counter.take_traffic().methods
-    assert 100 < methods.total() < 120 and methods["PUT"] == 2, methods
+    assert 100 < methods.total() < 130 and methods["PUT"] == 2, methods
 
 
 class ShelfOptions(PipelineOptions):

@@ -30,6 +30,8 @@ ENVIRONMENT = (
 # Larger files go in parts, on several connections.
 _PART_BYTES = 16 << 20
 _IN_PARTS = TransferConfig(multipart_threshold=_PART_BYTES, multipart_chunksize=_PART_BYTES)
+# S3 answers these with 400.
+_STATUS_OF_CODE = {"RequestTimeout": 408, "InvalidBucketName": 404}
 _BROKEN_CONNECTION = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
 
@@ -73,7 +75,7 @@ class S3(Store):
         if isinstance(error, exceptions.ClientError):
             status = error.response["ResponseMetadata"].get("HTTPStatusCode")
             code, message = (error.response["Error"].get(name) for name in ("Code", "Message"))
-            return 408 if code == "RequestTimeout" else status, f"{message} ({code})"
+            return _STATUS_OF_CODE.get(code, status), f"{message} ({code})"
         if isinstance(error, exceptions.NoCredentialsError):
             return None, "there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         if isinstance(error, exceptions.ParamValidationError):
