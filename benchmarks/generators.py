@@ -137,6 +137,13 @@ def _avro(path: Path, tables: Iterator[pa.Table]) -> None:
         fastavro.writer(file, {"type": "record", "name": "row", "fields": fields}, records, codec="deflate")
 
 
+def _parquet(path: Path, tables: Iterator[pa.Table]) -> None:
+    pq.write_table(pa.concat_tables(tables), path)
+
+
+_WRITERS = {".csv": _csv, ".jsonl": _json_lines, ".avro": _avro, ".parquet": _parquet}
+
+
 def _mixed_tables(
     random: Generator, rows: int, numbers: int, levels: list[int], gaps: float
 ) -> Iterator[pa.Table]:
@@ -158,15 +165,14 @@ def _mixed_tables(
 
 
 def click_log(path: Path, random: Generator, rows: int) -> None:
-    """CSV of 13 counts and 26 text columns with 4 to 300,000 log-uniform levels. A tenth is empty."""
+    """13 counts and 26 text columns with 4 to 300,000 log-uniform levels. A tenth is empty."""
     levels = np.geomspace(4, min(300_000, rows // 10), 26).astype(int).tolist()
-    _csv(path, _mixed_tables(random, rows, 13, levels, gaps=0.1))
+    _WRITERS[path.suffix](path, _mixed_tables(random, rows, 13, levels, gaps=0.1))
 
 
 def mixed_table(path: Path, random: Generator, rows: int) -> None:
     """10 counts and 8 text columns with 2 to 200 levels, in the suffix's format. A fiftieth is empty."""
-    write = {".csv": _csv, ".jsonl": _json_lines, ".avro": _avro}[path.suffix]
-    write(path, _mixed_tables(random, rows, 10, [2, 3, 5, 8, 15, 40, 80, 200], gaps=0.02))
+    _WRITERS[path.suffix](path, _mixed_tables(random, rows, 10, [2, 3, 5, 8, 15, 40, 80, 200], gaps=0.02))
 
 
 def fashion_mnist(path: Path, random: Generator, rows: int) -> None:

@@ -1,36 +1,26 @@
-"""A model of a fit's time: its costs measured on the process cluster, checks, and a projection.
+"""A model of `sgd`'s time on a cluster with an object store: its costs, checks of it, and a projection.
 
-python -m benchmarks.projection
+python -m benchmarks.projection [DATA_FOLDER]
 
 seconds = start + jobs * job + bytes / workers * read
-          + passes * (levels * stage + bytes / workers * sum + broadcast + sending + merging + step)
+          + passes * (levels * stage + bytes / workers * sum + weights * (1 + merged) * travel)
 
-The last four grow with the weights. Every worker fetches the query and writes its sums, the busiest
-merger of each level fetches and writes, and one worker takes the step.
+`merged` counts the gradients that the mergers on one path up the tree receive. The costs are measured on
+two TaskManagers that share no disk, with the store's delay and its limit on a connection.
 """
 
 import math
+import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
-
-import numpy as np
 
 from benchmarks import datasets, processes
-from benchmarks.bench import LONG_TIMEOUT, OURS, timed
-from benchmarks.wide_costs import Widths, time_tree, widths_of
-from flinkml_opt import GradientDescent, LogisticLoss, Trainer
-from flinkml_opt.dataflow.jobs import Job
-from flinkml_opt.dataflow.merging import Tree
-from flinkml_opt.dataflow.parcels import Post
-from scripts.flink_cluster import LocalCluster
+from benchmarks.bench import LONG_TIMEOUT, OURS
+from benchmarks.cases.store import cluster_and_store
+from flinkml_opt.dataflow.stage import FAN_IN
 
-_DATA = processes.ROOT / "benchmarks" / "data" / "full-0"
-_WORKERS = 2
-_WIDE = 4_000_000
-_WORKERS_IN_TURN = 64
-_ONE_MERGE = Tree(_WORKERS)
+_WIDE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -38,33 +28,16 @@ class Fit:
     bytes: float
     features: int
     passes: int
-    jobs: int
-    widths: Widths
-    tree: Tree = _ONE_MERGE
+    jobs: int = 1
+    workers: int = 2
 
-
-def busiest(keys: int, workers: int) -> float:
-    """How many keys the busiest worker gets, on average. Flink places them by their hash."""
-    loads = np.random.default_rng(0).multinomial(keys, np.full(workers, 1 / workers), size=200)
-    return float(loads.max(axis=1).mean())
-
-
-@dataclass(frozen=True)
-class Files:
-    """Seconds a byte, to write sums into the work directory, and to fetch and add them."""
-
-    write: float
-    fetch: float
-
-    def merging(self, tree: Tree, sums_bytes: float) -> float:
-        senders, seconds = tree.workers, 0.0
-        for _ in range(tree.levels):
-            groups = math.ceil(senders / tree.fan_in)
-            merger = sums_bytes / tree.slices * (min(senders, tree.fan_in) * self.fetch + self.write)
-            seconds += busiest(groups * tree.slices, tree.workers) * merger
-            senders = groups
-        joining = tree.slices > 1
-        return seconds + (senders + joining) * sums_bytes * self.fetch
+    @property
+    def fan_ins(self) -> list[int]:
+        senders, levels = self.workers, []
+        while senders > 1:
+            levels.append(min(senders, FAN_IN))
+            senders = math.ceil(senders / FAN_IN)
+        return levels
 
 
 @dataclass(frozen=True)
@@ -74,20 +47,16 @@ class Costs:
     stage: float
     read: float
     sum: float
-    files: Files
+    travel: float
 
     def terms(self, fit: Fit) -> dict[str, float]:
-        share, weights = fit.bytes / fit.tree.workers, 8 * fit.features
-        sums = weights * fit.widths.sums_bytes
+        share = fit.bytes / fit.workers
         return {
             "start and jobs": self.start + fit.jobs * self.job,
             "reading": share * self.read,
-            "stages": fit.passes * (fit.tree.levels + 1) * self.stage,
+            "stages": fit.passes * len(fit.fan_ins) * self.stage,
             "summing": fit.passes * share * self.sum,
-            "broadcast": fit.passes * weights * fit.widths.query_bytes * self.files.fetch,
-            "sending": fit.passes * sums * self.files.write,
-            "merging": fit.passes * self.files.merging(fit.tree, sums),
-            "step": fit.passes * weights * fit.widths.step_seconds,
+            "weights and gradients": fit.passes * 8 * fit.features * (1 + sum(fit.fan_ins)) * self.travel,
         }
 
 
@@ -95,99 +64,58 @@ class Costs:
 class Runs:
     flags: list[str]
 
-    def seconds(self, path: Path, passes: int, jobs: int = 1, repeats: int = 2) -> float:
+    def seconds(self, url: str, passes: int, jobs: int = 1) -> float:
         descent = ["--loss=logistic", "--learning_rate=1e-4", f"--iterations={passes - 1}"]
-        command = [*OURS, "sgd", "--input", path, *descent, f"--stages_per_job={passes // jobs}", *self.flags]
-        figures = [timed("ours", command, LONG_TIMEOUT) for _ in range(repeats)]
-        if failed := [figure.note for figure in figures if figure.value is None]:
-            raise SystemExit(failed[0])
-        return min(figure.value or 0 for figure in figures)
+        command = [*OURS, "sgd", "--input", url, *descent, f"--stages_per_job={passes // jobs}", *self.flags]
+        if (run := processes.run(command, LONG_TIMEOUT)).error:
+            raise SystemExit(run.error)
+        return run.seconds
 
 
-def _staged_bytes(name: str) -> float:
-    recipe = datasets.RECIPES[name]
-    return 8.0 * recipe.rows * (recipe.features or 0)
-
-
-def measure(runs: Runs, scratch: Path, files: Files) -> Costs:
+def measure(runs: Runs, narrow: str, wide: str, dense: str, dense_bytes: float) -> Costs:
     """Each cost is the difference between two fits that differ in that alone."""
-    narrow = scratch / "narrow.libsvm"
-    narrow.write_text("1 1:1\n-1 2:1\n")
-    short, long = runs.seconds(narrow, 2, repeats=3), runs.seconds(narrow, 18)
-    stage = (long - short) / 16
-    job = (runs.seconds(narrow, 18, jobs=6) - long) / 5
-    dense, size = datasets.generated("dense.parquet", _DATA, 0, False), _staged_bytes("dense.parquet")
-    dense_short = runs.seconds(dense, 2)
+    runs.seconds(narrow, 18)  # it warms the JVMs
+    short, long = runs.seconds(narrow, 2), runs.seconds(narrow, 18)
+    stage, job = (long - short) / 16, (runs.seconds(narrow, 18, jobs=3) - long) / 2
+    travel = ((runs.seconds(wide, 18) - runs.seconds(wide, 2)) / 16 - stage) / (3 * 8 * _WIDE)
+    dense_short, share = runs.seconds(dense, 2), dense_bytes / 2
     summing = (runs.seconds(dense, 18) - dense_short) / 16 - stage
     reading = dense_short - short - 2 * summing
-    share = size / _WORKERS
-    return Costs(short - job - 2 * stage, job, stage, reading / share, summing / share, files)
+    return Costs(short - job - 2 * stage, job, stage, reading / share, summing / share, travel)
 
 
-def measure_files(post: Post) -> Files:
-    sending, (merging,) = min((time_tree(Tree(8), _WIDE, post) for _ in range(3)), key=lambda run: run[1])
-    return Files(median(sending) / (8 * _WIDE), merging / 8 / (8 * _WIDE))
+def main(data: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder, cluster_and_store(Path(folder)) as (cluster, store):
 
+        def two_rows(features: int) -> str:
+            (path := Path(folder, f"{features}.libsvm")).write_text(f"1 1:1\n-1 {features}:1\n")
+            return store.upload(path, path.name)
 
-def check_merging(files: Files, post: Post) -> None:
-    sliced = Tree.for_weights(_WORKERS_IN_TURN, _WIDE)
-    for name, tree in (("whole", replace(sliced, slices=1)), ("by slices", sliced)):
-        paths = [
-            sum(
-                busiest(len(level), tree.workers) * median(level)
-                for level in time_tree(tree, _WIDE, post)[1:]
-            )
-            for _ in range(2)
-        ]
-        about = f"the longest path of a merge of {tree.workers} gradients, {name}"
-        print(f"| {about} | {files.merging(tree, 8 * _WIDE):.3f} | {min(paths):.3f} |")
+        def generated(name: str) -> tuple[str, float]:
+            recipe = datasets.RECIPES[name]
+            url = store.upload(datasets.generated(name, data, 0, False), name)
+            return url, 8.0 * recipe.rows * (recipe.features or 0)
 
-
-def check_fits(costs: Costs, descent: Widths, runs: Runs, scratch: Path) -> None:
-    def check(path: Path, fit: Fit) -> None:
-        predicted, measured = sum(costs.terms(fit).values()), runs.seconds(path, fit.passes, fit.jobs)
-        print(f"| {path.name}, {fit.passes} passes in {fit.jobs} | {predicted:.1f} | {measured:.1f} |")
-
-    for name, passes, jobs in (("medium.parquet", 12, 3), ("rows-2m", 20, 2), ("rows-20m", 10, 1)):
-        fit = Fit(_staged_bytes(name), datasets.RECIPES[name].features or 0, passes, jobs, descent)
-        check(datasets.generated(name, _DATA, 0, False), fit)
-    wide = scratch / f"two rows of {_WIDE} features.libsvm"
-    wide.write_text(f"1 1:1\n-1 {_WIDE}:1\n")
-    check(wide, Fit(0, _WIDE, 18, 1, descent))
-
-
-def project(costs: Costs, solvers: dict[str, Widths]) -> None:
-    shapes = [("sgd", 100, 8 * 100), *((solver, 10_000_000, 12 * 40) for solver in solvers)]
-    for solver, features, row_bytes in shapes:
+        runs = Runs([*cluster, *store.flags, f"--work_dir={store.root}/work"])
+        costs = measure(runs, two_rows(2), two_rows(_WIDE), *generated("dense.parquet"))
+        print(costs, "\n\n| check | predicted s | measured s |\n|---|---|---|")
+        (medium, medium_bytes), (rows, rows_bytes) = generated("medium.parquet"), generated("rows-2m")
+        for about, url, fit in (
+            ("200,000 x 100", medium, Fit(medium_bytes, 100, 12, 3)),
+            ("2M x 30", rows, Fit(rows_bytes, 30, 20, 2)),
+            ("2M features", two_rows(2 * _WIDE), Fit(0, 2 * _WIDE, 10)),
+        ):
+            predicted, measured = sum(costs.terms(fit).values()), runs.seconds(url, fit.passes, fit.jobs)
+            print(f"| {about}, {fit.passes} passes in {fit.jobs} | {predicted:.1f} | {measured:.1f} |")
+    for features, row_bytes in ((100, 8 * 100), (_WIDE, 12 * 40)):
         for workers in (10, 100, 1000):
             jobs = 1 if workers == 10 else 3  # a wide job chains at least four stages
-            fit = Fit(
-                1e9 * row_bytes, features, 10, jobs, solvers[solver], Tree.for_weights(workers, features)
-            )
-            terms, unsliced = costs.terms(fit), costs.terms(replace(fit, tree=Tree(workers)))["merging"]
+            terms = costs.terms(Fit(1e9 * row_bytes, features, 10, jobs, workers))
             parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in terms.items())
-            about = f"{solver}, {features:,} features on {workers} workers"
-            print(f"projected, {about}: {sum(terms.values()):.0f} s ({parts}; merging whole {unsliced:.1f})")
-
-
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        scratch, post = Path(folder), Post(Job("timing", folder, in_process=False, lasting=False))
-        files = measure_files(post)
-        optimizers = {
-            "sgd": GradientDescent(loss_function=LogisticLoss()),
-            "train": Trainer(loss_function=LogisticLoss(), regularization_constant=1e-5),
-        }
-        solvers = {name: widths_of(each.method(), _WIDE, post) for name, each in optimizers.items()}
-        print(files, solvers, "\n\n| check | predicted s | measured s |\n|---|---|---|")
-        check_merging(files, post)
-        with LocalCluster(scratch / "cluster") as cluster:
-            runs = Runs([*cluster.flags(), f"--work_dir={folder}/work", f"--parallelism={_WORKERS}"])
-            costs = measure(runs, scratch, files)
-            check_fits(costs, solvers["sgd"], runs, scratch)
-    print(f"\n{costs}")
-    project(costs, solvers)
+            print(
+                f"projected, {features:,} features on {workers} workers: {sum(terms.values()):.0f} s ({parts})"
+            )
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]) if sys.argv[1:] else processes.ROOT / "benchmarks" / "data" / "full-0")

@@ -1,6 +1,6 @@
 """All cases, the most important first."""
 
-from benchmarks.cases import fits, formats, interfaces, micro, scale, tables
+from benchmarks.cases import fits, formats, interfaces, micro, scale, store, tables
 
 _IN_ORDER = [
     *fits.WORKLOADS,
@@ -9,6 +9,7 @@ _IN_ORDER = [
     tables.CLICKS,
     *formats.CASES,
     *scale.CASES,
+    *store.CASES,
     *interfaces.CASES,
     *fits.SHAPES,
     *fits.SLOW_SHAPES,

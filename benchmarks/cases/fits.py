@@ -1,4 +1,4 @@
-"""File to model: the two workloads on both engines, then other shapes and objectives."""
+"""File to model: the two workloads on three engines, then other shapes and objectives."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,6 +13,12 @@ DENSE = Problem("dense.parquet", Objective(1e-4))
 SPARSE = Problem("sparse.libsvm", Objective(1e-5))
 CHOLESKY, CG = "scikit-learn newton-cholesky", "scikit-learn newton-cg"
 _LONG_FIT_SECONDS = 10
+# Each with its flags, and its targets against Spark for `train` and for `sgd`.
+_ENGINES = [
+    ("local", ("--runner=local",), (15, 3)),
+    ("DirectRunner", ("--runner=DirectRunner",), (10, 3)),
+    ("embedded Flink", FLINK, (5, 1)),
+]
 
 
 def _workload(name: str, problem: Problem, stable_rate: float, *solvers: str) -> Case:
@@ -20,18 +26,17 @@ def _workload(name: str, problem: Problem, stable_rate: float, *solvers: str) ->
 
     def measure(bench: Bench) -> Iterator[Row]:
         contest = Contest(bench, problem)
-        ours, peers = contest.ours("train"), [contest.peer(solver) for solver in solvers]
-        yield Row(f"{name}: `train`", ours, peers, times_better=3)
+        ours, peers = contest.ours("train", "--runner=local"), [contest.peer(solver) for solver in solvers]
+        yield Row(f"{name}: `train`, local, against libraries", ours, peers, times_better=3)
         fastest = [memory_of(peer) for peer in [best(peers)] if peer]
-        yield Row(f"{name}: `train`, memory", memory_of(ours), fastest, times_better=2, unit="MB")
+        yield Row(f"{name}: `train`, local, memory", memory_of(ours), fastest, times_better=2, unit="MB")
         spark = [contest.spark()]
-        yield Row(f"{name}: `train` against Spark", ours, spark, times_better=15)
-        yield Row(f"{name}: `train`, embedded Flink", contest.ours("train", *FLINK), spark, times_better=5)
-        yield Row(f"{name}: `sgd`, 100 passes", contest.ours("sgd", *descent), spark, times_better=3)
-        on_flink = contest.ours("sgd", *descent, *FLINK)
-        yield Row(f"{name}: `sgd`, 100 passes, embedded Flink", on_flink, spark, times_better=1)
+        for engine, flags, targets in _ENGINES:
+            fits = contest.ours("train", *flags), contest.ours("sgd", *descent, *flags)
+            for about, fit, target in zip(("`train`", "`sgd`, 100 passes"), fits, targets, strict=True):
+                yield Row(f"{name}: {about}, {engine}", fit, spark, times_better=target)
 
-    return Case(name, "`train` and `sgd` on both engines", measure, problem=problem, solvers=solvers)
+    return Case(name, "`train` and `sgd` on three engines", measure, problem=problem, solvers=solvers)
 
 
 def long_fit_target(row: Row) -> Row:

@@ -22,6 +22,14 @@ def _optimize(bench: Bench) -> Iterator[Row]:
         yield long_fit_target(Row(f"`optimize` of a {form}, 200,000 x 100", ours, [contest.peer(CHOLESKY)]))
 
 
+def _batches(bench: Bench) -> Iterator[Row]:
+    path, model = bench.warm("mixed.parquet"), bench.scratch / "model.json"
+    ours = timed("ours", program("batches", path, model))
+    flags = ["--input", path, "--output", model, "--runner=DirectRunner", "--json"]
+    command = timed("the command on DirectRunner", [*OURS, "train", *flags])
+    yield Row("`Train` on Arrow batches, 245,000 rows", ours, [command], within=2)
+
+
 def _cross_validation(bench: Bench) -> Iterator[Row]:
     path = bench.warm(MEDIUM.data)
     flags = ["--output", bench.scratch / "model.json", "--loss=logistic", "--standardize=off", "--json"]
@@ -57,6 +65,7 @@ def _mini_batches(bench: Bench) -> Iterator[Row]:
 
 CASES = [
     Case("optimize", "the three forms of optimize", _optimize, problem=MEDIUM, solvers=(CHOLESKY,)),
+    Case("batches", "Train on Arrow batches", _batches, ("mixed.parquet",)),
     Case("cv", "choosing lambda", _cross_validation, (MEDIUM.data,)),
     Case("evaluate", "metrics on the dense workload", _evaluate, (DENSE.data,)),
     Case("mini-batch", "sgd beside Vowpal Wabbit", _mini_batches, ("sparse.vw",), SPARSE),

@@ -36,7 +36,7 @@ def _rows(bench: Bench) -> Iterator[Row]:
 
 
 def _features(bench: Bench) -> Iterator[Row]:
-    for engine, flags in (("DirectRunner", ()), ("embedded Flink", FLINK)):
+    for engine, flags in (("local", ()), ("embedded Flink", FLINK)):
         small = replace(Contest(bench, SPARSE).ours("train", *flags), name="1M features")
         large = _train(bench, "features-10m.libsvm", SPARSE.objective, *flags)
         yield from _growth(f"10M features, {engine}", large, small, 10)

@@ -59,6 +59,8 @@ def fit(path: str, output: str, objective: str, width: str) -> None:
 
 def _table(path: str) -> Any:
     """The schema is given, which spares Spark the pass that would infer it."""
+    if path.endswith(".parquet"):
+        return _session().read.parquet(path)
     if path.endswith(".avro"):
         # PySpark has this reader, though not its short name.
         return _session().read.format("org.apache.spark.sql.avro.AvroFileFormat").load(path)
