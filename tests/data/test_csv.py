@@ -83,6 +83,11 @@ SAVED_AS = {
     "delimiter ends the header": CLEAN.replace("label", "label,"),
     "delimiter ends the rows": CLEAN.replace("yes", "yes,").replace("no", "no,"),
     "delimiter ends some rows": CLEAN.replace("yes", "yes,"),
+    "delimiter and a space end the rows": CLEAN.replace("yes", "yes, ").replace("no", "no, "),
+    "delimiters end the rows": CLEAN.replace("yes", "yes,,,").replace("no", "no,,,"),
+    "Hive": as_csv(delimiter="\x01"),
+    "numpy.savetxt with another delimiter": "# price, city, count, label\n"
+    + as_csv(WITH_NA[1:], delimiter=" "),
     "R's write.table": as_csv(NAMED_ROWS, delimiter=" ", quoting=csv.QUOTE_ALL),
     "R's row names with commas": as_csv(NAMED_ROWS),
     "aligned": ALIGNED,
@@ -267,6 +272,19 @@ def test_flags_overrule_quoting(write):
     assert kept_rows(write('note,label\n"a\\",b",1\n'), ["note"], escape="backslash") == [['a",b']]
     assert kept_rows(write('note\tlabel\n"a\t1\nb"\t0\n'), ["note"], quote='"') == [["a\t1\nb"]]
     assert kept_rows(write("note  label\na,b 1\n"), ["note"], delimiter="whitespace") == [["a,b"]]
+
+
+def test_quotes_in_rows_with_spaces(write):
+    assert kept_rows(write('"note" "label"\n"1" "5\\" disk" 0\n"2" "b" 1\n'), ["note"]) == [
+        ['5" disk'],
+        ["b"],
+    ]
+    assert read(write('label, note\n0, "a, b"\n1, "c"\n')).names == ["note=a, b", "note=c"]
+
+
+def test_the_last_column_is_not_the_one_after_a_last_delimiter(write):
+    for header in ("x,y,\n", ""):
+        assert read(write(f"{header}1,0,\n2,1,\n"), label=-1).y.tolist() == [-1, 1]
 
 
 def test_a_header_that_is_one_name_short(write):

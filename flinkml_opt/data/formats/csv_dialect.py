@@ -39,12 +39,14 @@ class Dialect:
     allows_strays: bool = True
     # Where columns are aligned, the characters of which any run is one delimiter.
     blanks: str = ""
-    # Whether lines may end in a delimiter that starts no cell.
-    trailing: bool = False
+    # How many delimiters that start no cell a line may end in.
+    trailing: int = 0
+    # Whether spaces may stand between a delimiter and a cell's opening quote.
+    padded: bool = False
 
     def rows(self, text: bytes, start: int = 0) -> Iterator[tuple[int, list[str]]]:
         """The offset and the cells of each row that is not blank. This is slow, and is for samples."""
-        text = self._doubled(text) if self.escape == "backslash" else text
+        text = self._unpadded(self._doubled(text) if self.escape == "backslash" else text)
         quote, delimiter = self.quote.encode(), self.delimiter.encode()
         while line := _LINE.search(text, start):
             offset, start = line.span()
@@ -52,8 +54,8 @@ class Dialect:
                 cells, start = self._cells(text, offset)
             else:
                 cells = line[0].split(delimiter)
-            if self.trailing and not cells[-1]:
-                cells.pop()
+            for _ in range(self.trailing):
+                cells = cells if len(cells) == 1 or cells[-1].strip(b" ") else cells[:-1]
             row = [cell.strip()[:_LONGEST_NAME].decode(errors="replace").strip() for cell in cells]
             if any(row):
                 yield offset, [cell.removeprefix(self.quote).removesuffix(self.quote) for cell in row]
@@ -75,25 +77,24 @@ class Dialect:
         """The first whole rows as plain CSV, line for line, and the bytes of `text` that they took."""
         taken = len(text)
         if self.quote and self.quote.encode() in text:
-            if self.escape == "backslash":
-                text = self._doubled(text)
+            text = self._unpadded(self._doubled(text) if self.escapes_with_backslash(text) else text)
             if not self._is_proper(text):
-                text = self._doubled(text) if self.escapes_with_backslash(text) else text
                 text, taken = self._mended(text, columns, is_last)
         if self.blanks:
             text = self._squeezed(text)
         if self.trailing:
-            delimiter = self.delimiter.encode()
-            for line_end in (b"\r", b"\n"):
-                text = text.replace(delimiter + line_end, line_end)
-            text = text.removesuffix(delimiter)
+            text = self._patterns.trailing.sub(b"", text)
         return text, taken
 
     def escapes_with_backslash(self, text: bytes) -> bool:
-        """Whether more of the text is proper if a backslash is taken to escape a quote."""
-        if self.escape or not self.quote or b"\\" + self.quote.encode() not in text:
+        """Whether a quoted cell has a quote after a backslash, and the text is proper if that escapes it."""
+        if self.escape or not self.quote or b"\\" not in text or not self._patterns.escaped.search(text):
             return self.escape == "backslash"
-        return self._end_of_proper_rows(self._doubled(text), 0) > self._end_of_proper_rows(text, 0)
+        return self._end_of_proper_rows(self._doubled(text), 0) >= self._end_of_proper_rows(text, 0)
+
+    def _unpadded(self, text: bytes) -> bytes:
+        """Padding before an opening quote is put after it. No offset moves."""
+        return self._patterns.padding.sub(rb"\1\3\2", text) if self.padded else text
 
     def _doubled(self, text: bytes) -> bytes:
         """Escaped quotes as doubled ones. No offset moves."""
@@ -217,6 +218,10 @@ class _Patterns:
         self.rest_of_cell, self.cell_end = re.compile(rest.encode()), re.compile(cell_end.encode())
         self.bare_cell = re.compile(f"[^{edge}]*".encode())
         self.cell = re.compile(f"((?:{q}{rest}{cell_end})?[^{edge}]*)([{delimiters}]?)".encode())
+        self.escaped = re.compile(rf"{q}(?<![^{edge}]{q})[^{q}]*+(?<=\\){q}".encode())
+        self.padding = re.compile(f"([{delimiters}])( +)({q})(?=[^{q}{edge}])".encode())
+        more = f"(?:[{delimiters}] *){{0,{max(dialect.trailing - 1, 0)}}}"
+        self.trailing = re.compile(rf"[{delimiters}] *+{more}(?![^\r\n])".encode())
         # The group is set for a quote that can only close a cell.
         opens, closes = f"(?<=[{edge}]{q})(?=[^{q}{edge}])", f"(?<=[^{q}{edge}]{q})(?=[{edge}])()"
         self.telling_quote = re.compile(f"{q}(?:{opens}|{closes})".encode())

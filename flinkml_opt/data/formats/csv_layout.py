@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 30_000
 _MOST_TITLE_ROWS = 50
 # Of two that fit as well, the first is taken: commas may be decimal marks.
-_DELIMITERS = ";\t|,"
+_DELIMITERS = "\x01;\t|,"
 _LINE_END = re.compile(rb"\r\n?|\n|\Z")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
 _DIGITS = re.compile(r"[-+\s$€£¥(]*(\d[\d.,]*?)(?:[eE][-+]?\d+)?[\s$€£¥%)]*")
@@ -164,10 +164,14 @@ def _dialect(
         if dialect.escapes_with_backslash(sample[start:]):
             dialect = replace(dialect, escape="backslash")
         rows, starts = _first_rows(dialect, sample, start)
+        # Unless it is to be the label, an empty last column is kept: it may have values further on.
+        if str(options.label) == "-1" and not any(row[-1] for row in rows) and not _misfits(rows):
+            dialect = replace(dialect, trailing=1)
+            rows, starts = _first_rows(dialect, sample, start)
         readings.append((dialect, rows, starts))
-        if _misfits(rows) and 10 * sum(not row[-1] for row in rows[1:]) >= len(rows):
-            dialect = replace(dialect, trailing=True)
-            readings.append((dialect, *_first_rows(dialect, sample, start)))
+        readings += [
+            (other, *_first_rows(other, sample, start)) for other in _remedies(dialect, rows, sample)
+        ]
 
     def faults(reading: tuple[Dialect, Rows, list[int]]) -> tuple[bool, bool, float]:
         dialect, rows, _ = reading
@@ -206,6 +210,21 @@ def _candidates(text: bytes, plain: Dialect, options: DataOptions) -> Iterator[D
         yield from [plain] * (not marks)
 
 
+def _remedies(dialect: Dialect, rows: Rows, sample: bytes) -> Iterator[Dialect]:
+    """Variants of a dialect in which rows of differing widths might agree."""
+    if not _misfits(rows):
+        return
+    if 10 * sum(not row[-1] for row in rows[1:]) >= len(rows):
+        for count in sorted({1, max(_usual_width(rows) - len(rows[0]), 1)}):
+            yield replace(dialect, trailing=count)
+    if (
+        dialect.delimiter != " "
+        and dialect.quote
+        and f"{dialect.delimiter} {dialect.quote}".encode() in sample
+    ):
+        yield replace(dialect, padded=True)
+
+
 def _first_rows(dialect: Dialect, sample: bytes, start: int) -> tuple[Rows, list[int]]:
     rows: list[list[str]] = []
     starts, cells = [], 0
@@ -237,7 +256,7 @@ def _holds_data(row: Sequence[str]) -> bool:
 
 def _top_row(rows: Rows, width: int, known: KnownNames) -> int:
     """The table's first row, below any title."""
-    candidates = [_uncommented(row, width, known) for row in rows[:_MOST_TITLE_ROWS]]
+    candidates = [_as_header(rows[n : n + 2], width, known) for n in range(min(len(rows), _MOST_TITLE_ROWS))]
     filled = [sum(map(bool, row)) for row in candidates]
     # Of several comments, only the last can be the header.
     for number in range(min(len(filled), len(rows) - 1)):
@@ -257,12 +276,16 @@ def _top_row(rows: Rows, width: int, known: KnownNames) -> int:
     return 0
 
 
-def _uncommented(row: list[str], width: int, known: KnownNames) -> list[str]:
-    """A possible header, without `numpy.savetxt`'s mark before it or empty cells past the table."""
-    if row[0] == "#" and len(row) > width:
-        row = row[1:]
-    elif row[0].startswith("# ") and row[0] not in known and not row[0].lower().startswith("# of "):
-        row = [row[0][2:], *row[1:]]
+def _as_header(rows: Rows, width: int, known: KnownNames) -> list[str]:
+    """The first of two rows, without the mark of `numpy.savetxt` or any empty cells past the table."""
+    row = rows[0]
+    if _is_comment(row) and row[0] not in known and not row[0].lower().startswith("# of "):
+        # Its header is free text, which need not have the delimiter of the rows.
+        words = re.findall(r"[^\s,;]+", " ".join(row).lstrip("#"))
+        if len(words) == width and _holds_data(rows[-1]):
+            return words
+        if row[0] != "#" or len(row) > width:
+            row = [row[0].lstrip("# "), *row[1:]][row[0] == "#" :]
     return row if any(row[width:]) else row[:width]
 
 
@@ -270,7 +293,7 @@ def _names(
     rows: Rows, width: int, options: DataOptions, known: KnownNames, path: str
 ) -> tuple[list[str] | None, list[str]]:
     """The names in the first row, if it is a header, and notes for a person."""
-    first, body = _uncommented(rows[0], width, known), rows[1:]
+    first, body = _as_header(rows[:2], width, known), rows[1:]
     is_short = bool(body) and all(len(row) == len(first) + 1 for row in body[:20])
     has_header = options.header
     if has_header is None:
@@ -281,7 +304,7 @@ def _names(
         return first, []
     starts = [row[0] for row in body]
     are_names = len(set(starts)) == len(starts) and not any(re.fullmatch(r"|-?\d*[.,]\d+", s) for s in starts)
-    if not options.row_names and not are_names:
+    if not options.row_names and not (are_names and any(row[-1] for row in body)):
         raise InputError(
             f"{path}: the header has {count_of(len(first), 'name')}, and the rows {len(first) + 1} cells. "
             "If the first cell is the row's name, give --row_names. Otherwise add the name that is missing"

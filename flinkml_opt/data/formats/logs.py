@@ -37,7 +37,7 @@ def table_format(folder: str) -> str | None:
     """The format of the table that this is the folder or the metadata file of, if it can be read."""
     if ICEBERG_METADATA.fullmatch(folder):
         return "iceberg"
-    logs = _present([storage.join(folder, name) for name, kind in _KINDS.items() if kind.format])
+    logs = _present([storage.join(folder, name) for name, kind in _KINDS.items() if kind.format], folder)
     return _kind_of(logs[0]).format if logs else None
 
 
@@ -51,7 +51,7 @@ def refuse_logged_files(root: str, paths: Sequence[str]) -> None:
         # One listing spares a request for each log that each subfolder might have.
         present = _ancestors(file.path for file in storage.list_files(root))
         logs = [log for log in logs if log in present or not log.startswith(storage.join(root, ""))]
-    for log in _present(logs):
+    for log in _present(logs, root):
         kind, table = _kind_of(log), log.rpartition("/")[0]
         is_above = not table.startswith(storage.join(root, ""))
         if any(kind.data.fullmatch(path) and (is_above or path.startswith(f"{table}/")) for path in paths):
@@ -77,14 +77,17 @@ def _kind_of(log: str) -> _Kind:
     return _KINDS[log.rpartition("/")[2]]
 
 
-def _present(logs: list[str]) -> list[str]:
-    return [log for log, found in zip(logs, on_threads(_is_log, logs), strict=True) if found]
+def _present(logs: list[str], root: str) -> list[str]:
+    found = on_threads(lambda log: _is_log(log, root), logs)
+    return [log for log, is_log in zip(logs, found, strict=True) if is_log]
 
 
-def _is_log(folder: str) -> bool:
+def _is_log(folder: str, root: str) -> bool:
     if not storage.is_url(folder) and not os.path.isdir(folder):
         return False
     try:
         return any(_kind_of(folder).proof.fullmatch(file.path) for file in storage.list_files(folder))
-    except StorageError:  # the right to read an input often ends at its own folder
-        return False
+    except StorageError:
+        if folder.startswith(storage.join(root, "")):
+            raise
+        return False  # the right to read an input often ends at its own folder
