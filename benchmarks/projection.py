@@ -112,9 +112,7 @@ def main(data: Path) -> None:
             jobs = 1 if workers == 10 else 3  # a wide job chains at least four stages
             terms = costs.terms(Fit(1e9 * row_bytes, features, 10, jobs, workers))
             parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in terms.items())
-            print(
-                f"projected, {features:,} features on {workers} workers: {sum(terms.values()):.0f} s ({parts})"
-            )
+            print(f"{features:,} features on {workers} workers: {sum(terms.values()):.0f} s ({parts})")
 
 
 if __name__ == "__main__":

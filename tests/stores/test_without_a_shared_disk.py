@@ -33,11 +33,11 @@ SGD = fo.GradientDescent(
 class Counted:
     """An input on S3, behind a relay that counts."""
 
-    def __init__(self, store, relay, folder, tmp_path):
+    def __init__(self, store, relay, folder, tmp_path, width):
         self.flags, self.take_traffic, self.folder = store.flags, relay.take_traffic, folder
         self.rows, self.work, self.size = f"{folder}/rows", f"{folder}/work", 0
         for number, rows in enumerate(np.array_split(np.arange(len(Y)), 2)):
-            self.columns = write_wide_libsvm(tmp_path / "part", X[rows], Y[rows], WIDTH)
+            self.columns = write_wide_libsvm(tmp_path / "part", X[rows], Y[rows], width)
             # Comments make each file a split of its own.
             content = (tmp_path / "part").read_bytes() + b"# padding\n" * 300_000
             put(f"{self.rows}/part-{number}.libsvm", content)
@@ -50,10 +50,10 @@ class Counted:
 
 
 @pytest.fixture
-def counted(servers, reach, tmp_path):
+def counted(servers, reach, tmp_path, request):
     with relay(servers("s3").port, delay=0) as counter:
         store = stores.s3_at(counter.port)
-        yield Counted(store, counter, reach(store), tmp_path)
+        yield Counted(store, counter, reach(store), tmp_path, getattr(request, "param", WIDTH))
 
 
 @pytest.fixture
@@ -110,6 +110,7 @@ def test_a_runner_that_moves_the_step_gets_the_state_sent(counted, own_disk, mon
     assert not list(own_disk.iterdir())
 
 
+@pytest.mark.parametrize("counted", [4], indirect=True)
 @pytest.mark.parametrize("running", [{}, {"stages_per_job": 3}], ids=["local", "elsewhere"])
 def test_resuming_with_validation_and_a_report(counted, own_disk, running, tmp_path):
     files = {"work_dir": counted.work, "validation": f"{counted.rows}/part-1.libsvm", **running}
@@ -117,7 +118,7 @@ def test_resuming_with_validation_and_a_report(counted, own_disk, running, tmp_p
     with pytest.raises(fo.NotConvergedError):
         fo.Trainer(tolerance=1e-2, max_passes=2).fit(counted.rows, **files)
     assert not any("chunk" in name for name in names(counted.work))
-    files |= {"stages_per_job": 40} if running else {}
+    files |= {"stages_per_job": 12} if running else {}
     fit = fo.Trainer(tolerance=1e-2).fit(counted.rows, report=tmp_path / "page.html", **files)
     assert fit.summary["resumed_from"]["pass"] == 2
     assert fit.solution.objective == pytest.approx(expected.solution.objective, rel=1e-2)

@@ -58,7 +58,7 @@ def check_options(options: PipelineOptions, own_flags: Iterable[str] = ()) -> No
     if family in ("local", "prism", *_DIRECT) or (family == "flink" and _is_embedded(options)):
         refuse_too_many_workers(asked_parallelism(options))
     if family in ("local", *_DIRECT):
-        refuse_unknown_flags(options, own_flags=own_flags)
+        refuse_unknown_flags(options, own_flags)
         of_flink = groups.FlinkRunnerOptions, groups.JobServerOptions, groups.PortableOptions
         for name in given_in(options, *of_flink):
             if name != "parallelism":
