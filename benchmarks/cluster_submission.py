@@ -8,6 +8,7 @@ all its jobs. (Beam's FlinkRunner would start a server for each job too; that is
 
 import argparse
 import contextlib
+import logging
 import statistics
 import subprocess
 import time
@@ -17,7 +18,6 @@ from pathlib import Path
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from flinkml_opt.dataflow.engines.flink.chatter import chatter_to
 from flinkml_opt.dataflow.engines.flink.engine import open_flink
 from flinkml_opt.scratch import scratch_directory
 from scripts.flink_cluster import BEAMS_POOL, OUR_POOL, LocalCluster, free_port
@@ -47,7 +47,6 @@ def beams_submission(cluster: LocalCluster) -> Iterator[Callable[[], None]]:
     with (
         log.open("ab") as output,
         subprocess.Popen(command, stdout=output, stderr=output) as server,
-        chatter_to(log),
     ):
         try:
             while "JobService started" not in log.read_text() and server.poll() is None:
@@ -96,6 +95,7 @@ def main() -> None:
     )
     parser.add_argument("--jobs", type=int, default=6)
     jobs = parser.parse_args().jobs
+    logging.getLogger("apache_beam").setLevel(logging.CRITICAL)  # failed jobs are counted in the table
     print("| submission | first job that passed | median job | against Beam's | jobs that failed |")
     print("|---|---|---|---|---|")
     stock = None

@@ -10,7 +10,7 @@ RUN apt-get update \
 COPY docker/constraints.txt pyproject.toml README.md /src/
 COPY flinkml_opt /src/flinkml_opt
 COPY pipelines /src/pipelines
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[s3]" && rm -rf /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[s3,gcs,azure]" && rm -rf /src
 
 FROM package AS jars
 RUN apt-get update && apt-get install --yes --no-install-recommends openjdk-17-jdk-headless maven
@@ -23,8 +23,8 @@ FROM flink:2.1.3-java17 AS flink
 COPY --from=jars /flink-lib/ /opt/flink/lib/
 COPY --chown=flink:flink docker/flink/ /opt/flink/conf/
 USER flink
-# The image's own entry point would rewrite the configuration.
-ENTRYPOINT []
+# The image's entry point writes this, and FLINK_PROPERTIES, into the configuration.
+ENV JOB_MANAGER_RPC_ADDRESS=jobmanager
 
 # The driver and the worker pools.
 FROM package AS worker

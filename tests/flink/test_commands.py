@@ -5,10 +5,13 @@ import shutil
 import signal
 
 import numpy as np
+import psutil
 import pytest
 
 from flinkml_opt import Model
 from flinkml_opt.cli.main import run as run_in_process
+from flinkml_opt.dataflow.engines.flink.server import Launch, job_server
+from scripts.flink_cluster import free_port
 from tests.flink.support import require_java
 from tests.support import run_json
 
@@ -79,4 +82,12 @@ def test_two_first_runs_share_one_build_which_then_needs_no_maven(
         "flink-dist.jar",
         f"flinkml-opt-beam-{built.name}.jar",
     ]
+
+    # As in an image: the files have lost their fractions of a second, and the cache is read-only.
+    os.utime(built / "job-server.jar", (int((built / "job-server.jar").stat().st_mtime),) * 2)
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK and os.path.exists(path))
+    with job_server(Launch("2.1", cache, master=f"http://127.0.0.1:{free_port()}")) as server:
+        server.endpoint()
+        (jvm,) = [child for child in psutil.Process().children() if child.name() == "java"]
+        assert any(area.path.startswith(f"{built}/classes-") for area in jvm.memory_maps())
     shutil.rmtree(cache)  # 230 MB, which pytest would keep for three sessions

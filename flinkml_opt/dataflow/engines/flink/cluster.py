@@ -1,8 +1,10 @@
 """A Flink session cluster, as its REST interface shows it."""
 
 import contextlib
+import functools
 import http.client
 import json
+import re
 import time
 import urllib.error
 from pathlib import Path, PurePosixPath
@@ -37,10 +39,19 @@ class Cluster:
         return int((overview["jobs-running"] and overview["slots-available"]) or overview["slots-total"])
 
     def has_on_class_path(self, jar: Path) -> bool:
+        return any(PurePosixPath(entry).name == jar.name for entry in self._environment.get("classpath", ()))
+
+    def stack_bytes(self) -> int:
+        """The size of a thread's stack in the JobManager, or 0 where that is the JVM's default."""
+        flags = " ".join(self._environment.get("jvm", {}).get("options", ()))
+        number, unit = [("0", ""), *re.findall(r"-Xss(\d+)([kmg]?)", flags, re.IGNORECASE)][-1]
+        return int(number) << {"": 0, "k": 10, "m": 20, "g": 30}[unit.lower()]
+
+    @functools.cached_property
+    def _environment(self) -> dict[str, Any]:
         with contextlib.suppress(EngineError):  # a gateway may hide this page
-            entries = self._field("/jobmanager/environment", "classpath")
-            return any(PurePosixPath(entry).name == jar.name for entry in entries)
-        return False
+            return dict(self._request("/jobmanager/environment"))
+        return {}
 
     def jobs(self) -> dict[str, dict[str, Any]]:
         """The jobs by name. Any that was abandoned and still runs is cancelled on the way."""

@@ -27,7 +27,7 @@ from flinkml_opt.dataflow.engines.flink.job_service import JobService
 from flinkml_opt.dataflow.engines.flink.options import check, chosen_version, connect, given, launch_of
 from flinkml_opt.dataflow.engines.flink.runner import FlinkRunner
 from flinkml_opt.dataflow.engines.flink.server import job_server
-from flinkml_opt.dataflow.engines.flink.tuning import MOST_STAGES
+from flinkml_opt.dataflow.engines.flink.tuning import MOST_STAGES, STACK_BYTES
 from flinkml_opt.dataflow.engines.flink.workers import loopback_pool
 from flinkml_opt.errors import EngineError, UsageError
 from flinkml_opt.scratch import scratch_directory
@@ -171,7 +171,8 @@ def _name_of(runner: FlinkRunner) -> str:
 
 def _costs_of(runner: FlinkRunner, limit: int) -> Costs:
     stages = min(limit, max(_MOST_STAGE_SLOTS // runner.parallelism, 4))
-    elsewhere = min(stages, _MOST_STAGES_ON_ANY_JVM)
+    deep = runner.cluster and runner.has_our_server and runner.cluster.stack_bytes() >= STACK_BYTES
+    elsewhere = stages if deep else min(stages, _MOST_STAGES_ON_ANY_JVM)
     if not runner.has_our_server:
         return Costs(7.0 if runner.cluster else 1.1, 0.25, elsewhere)
     if runner.cluster:

@@ -108,17 +108,19 @@ class JobServer:
     def _class_archive_flags(self, java: str, jar: Path) -> list[str]:
         """Flags that map a class archive (AppCDS), or that prepare to make it at the end of this run."""
         # A JVM passes over an archive that another JVM made, or that was made from another copy of the jar.
-        made_by = [(os.path.realpath(path), os.stat(path).st_mtime_ns) for path in (java, jar)]
-        key = hashlib.sha256(repr((made_by, self.launch.master is None)).encode()).hexdigest()
-        archive = jar.with_name(f"classes-{key[:12]}.jsa")
-        if archive.is_file():
-            return [f"-XX:SharedArchiveFile={archive}"]
-        recording = "-XX:+RecordDynamicDumpInfo"
-        trial = [java, "-Xshare:on", "-XX:-UsePerfData", recording, "-version"]
-        if not os.access(jar.parent, os.W_OK) or subprocess.run(trial, capture_output=True).returncode:
-            return []
-        self._archive_to_make = archive
-        return [recording]
+        # It compares whole seconds, which is all that an image's layers keep.
+        made_by = [(os.path.realpath(path), int(os.stat(path).st_mtime)) for path in (java, jar)]
+        key = hashlib.sha256(repr(made_by).encode()).hexdigest()[:12]
+        embedded, client = (jar.with_name(f"classes-{key}-{use}.jsa") for use in ("embedded", "client"))
+        archive = client if self.launch.master else embedded
+        if not archive.is_file() and os.access(jar.parent, os.W_OK):
+            recording = "-XX:+RecordDynamicDumpInfo"
+            trial = [java, "-Xshare:on", "-XX:-UsePerfData", recording, "-version"]
+            if not subprocess.run(trial, capture_output=True).returncode:
+                self._archive_to_make = archive
+                return [recording]
+        # An image has only that of an embedded Flink, which holds most of a client's classes too.
+        return [f"-XX:SharedArchiveFile={found}" for found in (archive, embedded) if found.is_file()][:1]
 
     def _stop_and_archive(self, archive: Path) -> None:
         made = self._scratch / "classes.jsa"

@@ -1,5 +1,8 @@
 """Settings for a JVM and a Flink that live for seconds and move little data."""
 
+# Flink copies a job's plan by recursion, as deep as its chain of stages is long.
+STACK_BYTES = 4 << 20
+
 JVM_FLAGS = (
     # The optimising compiler would not earn back its time, and takes it from the workers' cores.
     "-XX:TieredStopAtLevel=1",
@@ -8,8 +11,7 @@ JVM_FLAGS = (
     "-XX:+UnlockDiagnosticVMOptions",
     "-XX:-BytecodeVerificationRemote",
     "-Xms256m",
-    # Flink copies a job's plan by recursion, as deep as its chain of stages is long.
-    "-Xss4m",
+    f"-Xss{STACK_BYTES}",
     "-XX:MaxRAMPercentage=40",
     "-XX:MetaspaceSize=256m",
     "-XX:+ExitOnOutOfMemoryError",
