@@ -10,7 +10,10 @@ from flinkml_opt.dataflow.engines.spelling import unknown_flag
 from flinkml_opt.errors import UsageError
 
 
-def refuse_unknown_flags(options: PipelineOptions, also_known: Iterable[str] = ()) -> None:
+def refuse_unknown_flags(
+    options: PipelineOptions, also_known: Iterable[str] = (), own_flags: Iterable[str] = ()
+) -> None:
+    """`own_flags` are the running command's, so that a slip in one of them gets its suggestion too."""
     parser, known = parser_of_all_options()
     known.update(also_known)
     _, left = parser.parse_known_args(flags_of(options))
@@ -22,7 +25,7 @@ def refuse_unknown_flags(options: PipelineOptions, also_known: Iterable[str] = (
         elif takes_value and not word.startswith("--"):
             takes_value = False
         elif word.startswith("-"):
-            raise unknown_flag(word, known)
+            raise unknown_flag(word, {*known, *own_flags})
         else:
             raise UsageError(
                 f"no flag takes the word {word!r}. Quote a glob, and repeat --input for each path"

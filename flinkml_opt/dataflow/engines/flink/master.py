@@ -31,8 +31,6 @@ def master_url(master: str) -> str:
 class Master:
     def __init__(self, url: str, conf_dir: str | None = None) -> None:
         self.url = url
-        lines = [line.partition(":") for line in os.environ.get(_HEADERS, "").splitlines()]
-        self._headers = {name.strip(): value.strip() for name, colon, value in lines if colon}
         # Flink's client goes through no proxy either.
         handlers: list[urllib.request.BaseHandler] = [urllib.request.ProxyHandler({})]
         if url.startswith("https:"):
@@ -42,10 +40,20 @@ class Master:
 
     def ask(self, path: str, method: str) -> bytes:
         request = urllib.request.Request(self.url + path, method=method)
-        for name, value in self._headers.items():
+        for name, value in _headers().items():
             request.add_unredirected_header(name, value)  # a redirect may lead to another host
         with self._opener.open(request, timeout=10) as reply:
             return bytes(reply.read())
+
+
+def _headers() -> dict[str, str]:
+    lines = [line.partition(":") for line in os.environ.get(_HEADERS, "").splitlines()]
+    return {name.strip(): value.strip() for name, colon, value in lines if colon}
+
+
+def environment_of_flinks_client() -> dict[str, str]:
+    """It refuses the space that people write after a header's colon."""
+    return {_HEADERS: "\n".join(f"{name}:{value}" for name, value in _headers().items())}
 
 
 def advice_on(error: Exception) -> str:

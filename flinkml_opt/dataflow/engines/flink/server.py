@@ -18,6 +18,7 @@ from flinkml_opt import storage
 from flinkml_opt.dataflow.engines.flink import processes
 from flinkml_opt.dataflow.engines.flink.build import DEFAULT_FLINK_VERSION, Jars, build_job_server
 from flinkml_opt.dataflow.engines.flink.cache import cache_folder, keep_log
+from flinkml_opt.dataflow.engines.flink.master import environment_of_flinks_client
 from flinkml_opt.dataflow.engines.flink.tuning import JVM_FLAGS, flink_settings
 from flinkml_opt.errors import EngineError, FlinkMLError, UsageError
 from flinkml_opt.scratch import scratch_directory
@@ -70,7 +71,10 @@ class JobServer:
         command += ["--job-port=0", "--artifact-port=0", f"--expansion-port={-1 if self.is_ours else 0}"]
         command += launch.arguments
         self._process = processes.start(
-            command if self.is_ours else processes.leashed(command), scratch, self.log
+            command if self.is_ours else processes.leashed(command),
+            scratch,
+            self.log,
+            environment_of_flinks_client() if launch.master else None,
         )
 
     def endpoint(self) -> str:
