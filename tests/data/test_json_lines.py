@@ -50,6 +50,14 @@ def test_a_field_that_first_appears_late(write, monkeypatch, workers, size):
         features_for(result.encoding, write('{"late": 3}', "new.json"))
 
 
+def test_a_late_field_whose_name_is_like_another(write, monkeypatch):
+    shrink(monkeypatch, 100_000)
+    records = [
+        {"user_id": n % 3, "label": n % 2} | ({"user": {"id": 7}} if n == 50 else {}) for n in range(60)
+    ]
+    assert read(write(lines(records), "a.json")).names == ["user.id", "user_id", "user.id is missing"]
+
+
 def test_text_stays_as_written(write):
     records = [
         {"at": {"day": f"2024-01-0{n}"}, "town": town, "label": n % 2} for n, town in [(1, "NA"), (2, None)]

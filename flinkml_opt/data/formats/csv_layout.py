@@ -12,7 +12,7 @@ from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.places import count_of, quoted
 from flinkml_opt.data.streams import TextFile
 from flinkml_opt.data.tables.cell_parsing import MISSING
-from flinkml_opt.data.tables.selection import name_key
+from flinkml_opt.data.tables.names import name_key
 from flinkml_opt.errors import InputError
 from flinkml_opt.storage import FileInfo
 

@@ -21,7 +21,8 @@ from flinkml_opt.data.streams import TextFile
 from flinkml_opt.data.tables.builder import CHUNK_BYTES, Piece, chunks_of_pieces
 from flinkml_opt.data.tables.chunk import TableChunk
 from flinkml_opt.data.tables.encoding import TableEncoding
-from flinkml_opt.data.tables.selection import Header, Selection, name_key
+from flinkml_opt.data.tables.names import matched_names, name_key
+from flinkml_opt.data.tables.selection import Selection
 from flinkml_opt.errors import InputError
 from flinkml_opt.storage import FileInfo
 
@@ -58,7 +59,7 @@ class JsonReader(TableReader):
         """A field that first appears in a later row is a column too, with gaps before."""
         usual, is_empty = self._selection.names, True
         for names, alike in groupby(self._all_pieces(parts), lambda piece: piece.table.column_names):
-            late, is_empty = [name for name in names if name not in usual] if names != usual else [], False
+            late, is_empty = names[len(usual) :], False
             selection = self._with_fields(late)
             yield from chunks_of_pieces(
                 (replace(p, table=p.table.select(selection.names)) for p in alike), selection
@@ -110,7 +111,7 @@ class JsonReader(TableReader):
 
     def _pieces(self, part: Part) -> Iterator[Piece]:
         """Their tables have the selection's columns, and then any fields that the sample lacked."""
-        parser, known = _FastParser(), set(map(name_key, self.columns))
+        parser = _FastParser()
         wanted = None if self._takes_all_fields else set(map(name_key, self._selection.names))
         partition = folder_values(part.path)
         for place, text in self._texts(part, max(CHUNK_BYTES // 4, 1)):
@@ -119,14 +120,14 @@ class JsonReader(TableReader):
             if lines is None:
                 records, lines, malformed = _records(text, place, self._request.options.max_bad_rows)
                 table = _table_of(records, wanted)
-            header, stored = Header(table.column_names, part.path), table.column_names
-            origins = []
-            for name in self._selection.names:
-                if (position := header.find(name)) is not None:
-                    origins.append(stored[position])
-                else:
-                    origins.append(text_cell(partition[name]) if name in partition else pa.nulls(1))
-            late = [n for n in stored if n.strip() and name_key(n) not in known] if wanted is None else []
+            table = table.rename_columns([name.strip() for name in table.column_names])
+            stored = matched_names(self.columns, table.column_names)
+            origins = [
+                stored.get(name) or (text_cell(partition[name]) if name in partition else pa.nulls(1))
+                for name in self._selection.names
+            ]
+            known = {"", *stored.values()}
+            late = [name for name in table.column_names if name not in known] if wanted is None else []
             table = assembled(table, [*origins, *late], [*self._selection.names, *late])
             yield Piece(table, _runs(lines, place), self._request.options.decimal, malformed, typed=True)
 

@@ -10,7 +10,7 @@ from flinkml_opt import storage
 from flinkml_opt.data.conditions import Condition, parse_conditions
 from flinkml_opt.data.formats import leftovers, logs
 from flinkml_opt.data.formats.lakes.snapshot import LiveFile, Snapshot
-from flinkml_opt.data.formats.partitions import folder_filter, folder_values
+from flinkml_opt.data.formats.partitions import folder_values, passing_files
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.remarks import Remarks
 from flinkml_opt.data.streams import TextFile
@@ -86,8 +86,7 @@ def list_input(patterns: Iterable[str | os.PathLike[str]], options: DataOptions)
         passed_over = f". {leftovers.describe(listing.leftovers)}" if listing.leftovers else ""
         raise InputError(f"{plain[0].path if plain else given[0]}: the input is empty{passed_over}")
     # If none passes, one is read all the same, for its columns.
-    passes = folder_filter(listing.partitions, conditions)
-    listing.files += [file for file in files if passes(file.path)] or files[:1]
+    listing.files += passing_files(files, listing.partitions, conditions) or files[:1]
     listing.warnings += _twins(listing.files)
     listing.format = "parquet" if listing.tables else options.format or _format(listing.files)
     return listing

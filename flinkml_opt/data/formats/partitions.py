@@ -1,7 +1,6 @@
 """Columns that only the names of folders hold, as in `country=NO/`, and the files that `--where` spares."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 from flinkml_opt.data.arrow import from_numpy, from_strings
 from flinkml_opt.data.conditions import Condition
 from flinkml_opt.data.tables.selection import Header
+from flinkml_opt.storage import FileInfo
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -41,14 +41,14 @@ def conditions_on(names: Sequence[str], conditions: Iterable[Condition]) -> list
     return [(names[position], condition) for position, condition in found if position is not None]
 
 
-def folder_filter(keys: Sequence[str], conditions: Iterable[Condition]) -> Callable[[str], bool]:
-    """Tells the paths whose folders pass the conditions on `keys`."""
-    about_keys = conditions_on(keys, conditions)
-
-    @cache
-    def folder_passes(folder: str) -> bool:
-        values = folder_values(f"{folder}/")
-        # A file outside such folders may hold the column itself.
-        return all(key not in values or test.mask(text_cell(values[key]))[0] for key, test in about_keys)
-
-    return lambda path: folder_passes(path.rpartition("/")[0])
+def passing_files(
+    files: Sequence[FileInfo], keys: Sequence[str], conditions: Iterable[Condition]
+) -> list[FileInfo]:
+    """Those whose folders pass the conditions on `keys`. One outside them may hold the column."""
+    for key, condition in conditions_on(keys, conditions):
+        values = [folder_values(file.path).get(key, ...) for file in files]
+        texts = list({value for value in values if isinstance(value, str)})
+        passes = condition.mask(pa.concat_arrays([from_strings(texts), text_cell(None)]))
+        failing = {value for value, flag in zip([*texts, None], passes, strict=True) if not flag}
+        files = [file for file, value in zip(files, values, strict=True) if value not in failing]
+    return list(files)

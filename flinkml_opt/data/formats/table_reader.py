@@ -14,7 +14,8 @@ from flinkml_opt.data.source import Request
 from flinkml_opt.data.tables.builder import Piece, chunks_of_pieces
 from flinkml_opt.data.tables.chunk import TableChunk
 from flinkml_opt.data.tables.encoding import TableEncoding
-from flinkml_opt.data.tables.selection import Header, Selection, name_key
+from flinkml_opt.data.tables.names import name_key
+from flinkml_opt.data.tables.selection import Header, Selection
 
 # Where a column of the selection comes from: the name of a stored one, or an Arrow array of its one value.
 Origin = Any
