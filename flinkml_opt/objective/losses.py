@@ -25,8 +25,9 @@ class LossTraits:
     self_concordant: bool = False
     # Whether the curvature only jumps, at the distance that `curvature_radius` gives.
     piecewise_quadratic: bool = False
-    # Whether the loss is max(0, 1 - y p), or log(1 + exp(-y p)).
+    # Whether the loss is max(0, 1 - y p), its square, or log(1 + exp(-y p)).
     hinge: bool = False
+    squared_hinge: bool = False
     logistic: bool = False
     # Whether a wild label adds much to the loss, and little to the gradient.
     robust: bool = False

@@ -20,7 +20,7 @@ class SquaredHingeLoss(PartialLossFunction):
     """max(0, 1 - y p)^2."""
 
     task = "classification"
-    traits = LossTraits(non_negative=True, kink=0.0, piecewise_quadratic=True)
+    traits = LossTraits(non_negative=True, kink=0.0, piecewise_quadratic=True, squared_hinge=True)
 
     def loss(self, p: Floats, y: Floats) -> Floats:
         return np.square(np.maximum(1.0 - y * p, 0.0))

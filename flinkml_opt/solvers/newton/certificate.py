@@ -75,7 +75,7 @@ class Evidence:
         if np.abs(shift).max() > problem.curvature_radius(at.smoothing) and not problem.traits.quadratic:
             return trivial
         measured = at.diagonal or (at.gram and at.gram.rate == 1)
-        mean_is_exact = measured and problem.outputs == 1 and not at.damping
+        mean_is_exact = measured and problem.outputs == 1 and not (at.damping or at.barrier)
         blur = 0.0 if mean_is_exact else preconditioner.radius * float(np.linalg.norm(pull))
         gradient = preconditioner.centred(self.here.gradient, centre=preconditioner.mean)[:-1]
         gradient[self.columns.constant] = 0.0
@@ -176,7 +176,7 @@ class Evidence:
 
     def _curvature_lasts(self, reach: float, earlier_decrement: float) -> bool:
         problem = self.problem
-        if not reach <= _SAFE_MOVE * problem.curvature_radius(self.at.smoothing):
+        if self.at.barrier or not reach <= _SAFE_MOVE * problem.curvature_radius(self.at.smoothing):
             return False
         if problem.has_steady_curvature:
             return True

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from flinkml_opt.solvers.newton.curvature import gram_seconds
+from flinkml_opt.solvers.newton.hessian import MOST_KERNEL_ROWS
 from flinkml_opt.solvers.newton.problem import Problem
 
 # The most weights that one matrix spans, for dense data with one output and for any other: it takes about
-# a second to factor. A kernel has the first limit for its rows.
+# a second to factor.
 _MOST_DENSE, _MOST_SPANNED = 4096, 2048
 # In wide data, more columns than this save few passes, and all classes' matrices stay within 128 MB.
 _MOST_HEAVY_COLUMNS = 1024
@@ -48,10 +49,17 @@ class CostModel:
 
     @property
     def has_few_rows(self) -> bool:
-        """Whether the whole Hessian is best had from the rows themselves."""
-        summary, outputs = self.problem.summary, self.problem.outputs
-        fits = summary.stored_values * outputs**2 * self.descents <= MOST_GATHERED_VALUES
-        return fits and summary.rows * outputs <= _MOST_DENSE and (self.problem.is_wide or not self.is_narrow)
+        """Whether the rows' kernel gives exact Newton steps."""
+        return self.may_gather_rows and self._kernel_rows <= MOST_KERNEL_ROWS
+
+    @property
+    def may_gather_rows(self) -> bool:
+        """Whether the whole Hessian is best had from the rows themselves. Many need a plain L2 penalty."""
+        problem = self.problem
+        fits = problem.summary.stored_values * problem.outputs**2 * self.descents <= MOST_GATHERED_VALUES
+        if self._kernel_rows > MOST_KERNEL_ROWS:
+            return fits and not self.is_narrow and problem.norm.shares == (0.0, 1.0)
+        return fits and (problem.is_wide or not self.is_narrow)
 
     @property
     def most_columns(self) -> int:
@@ -91,10 +99,13 @@ class CostModel:
 
     @property
     def passes_for_whole_hessian(self) -> float:
-        summary = self.problem.summary
-        if self.has_few_rows:
-            return _KERNEL_FACTORS * _factor_seconds(summary.rows * self.problem.outputs) / self._pass_seconds
+        if self.may_gather_rows:
+            return _KERNEL_FACTORS * _factor_seconds(self._kernel_rows) / self._pass_seconds
         return self.passes_for(self.most_columns, self.rate(self.most_columns))
+
+    @property
+    def _kernel_rows(self) -> int:
+        return self.problem.summary.rows * self.problem.outputs
 
     @property
     def _pass_seconds(self) -> float:

@@ -23,7 +23,7 @@ from flinkml_opt.solvers.newton.penalty import Penalty
 from flinkml_opt.solvers.newton.policy import HessianPolicy
 from flinkml_opt.solvers.newton.preconditioner import preconditioner_of
 from flinkml_opt.solvers.newton.problem import Problem
-from flinkml_opt.solvers.newton.rounds import next_smoothing, real_objective, round_is_over
+from flinkml_opt.solvers.newton.rounds import barely_smoothed, next_smoothing, real_objective, round_is_over
 from flinkml_opt.solvers.newton.row_terms import Screening
 from flinkml_opt.solvers.newton.state import Descent, Outcome
 from flinkml_opt.solvers.newton.steps import Step, choose_step
@@ -35,6 +35,8 @@ _SHORT_STEP = 0.2
 # Without an L2 term, only damping bounds the step of a feature whose rows have all gone flat. Its least,
 # by whether the whole Hessian is taken and whether the loss has a kink:
 _LEAST_DAMPING = {(True, False): 0.0, (True, True): 5e-4, (False, False): 1e-3, (False, True): 0.1}
+# A barrier starts at this share of a rejected step's gain, and rises and falls by that factor.
+_BARRIER_SHARE, _BARRIER_FACTOR = 0.1, 3
 # A step that was cut below this share shows that the preconditioner, and so the history, missed something.
 _BLIND_STEP = 1e-4
 # While the objective falls by more than the first share, so does the curvature, and older steps mislead.
@@ -52,6 +54,8 @@ _SOME_STALLS, _MANY_STALLS, _MOST_STALLS = 3, 12, 48
 _CUTOFF_DECREMENTS, _CHECK_FALL, _CHECK_FORGIVENESS = 16, 30, 1.4
 # Relative decrements: what rounding leaves of one, and one that L-BFGS cannot be expected to lower.
 _LEAST_DECREMENT, _VANISHING = 1e-27, 1e-18
+# After many stalls, a decrement below this share of the tolerance is taken for rounding.
+_NOTHING_LEFT = 1e-4
 # Least squares is not confirmed by a second pass if its objective has this relative error at most.
 _EXACT_ENOUGH = 1e-9
 
@@ -82,7 +86,7 @@ class Stepper:
         smoothing, wants = problem.first_smoothing(warm=start is not None), self.policy.first(near)
         baseline = None if start is None else intercepts
         return Descent(
-            constant, EvaluationPoint(point, fold, target, smoothing, damping, *wants, None, baseline)
+            constant, EvaluationPoint(point, fold, target, smoothing, damping, *wants, baseline=baseline)
         )
 
     def resumed(self, descent: Descent, similar: bool) -> Descent:
@@ -112,7 +116,7 @@ class Stepper:
             if restarted := self._restarted(descent, sums, objective, columns):
                 return restarted
         elif search := search_on(descent.search, descent.accepted, here, descent.decrements[-1], penalty):
-            return self._retried(descent, search)
+            return self._retried(descent, search, sums.weight)
 
         evidence = self._accept(descent, here, sums, objective, penalty, columns)
         if evidence.is_separable:
@@ -163,22 +167,29 @@ class Stepper:
         point[columns.constant] = 0.0
         return replace(descent, trial=replace(at, point=point))
 
-    def _retried(self, descent: Descent, search: Search) -> Descent:
+    def _retried(self, descent: Descent, search: Search, weight: float) -> Descent:
         assert descent.accepted is not None
-        problem, start, damping = self.problem, descent.accepted.point, descent.trial.damping
+        problem, at, start = self.problem, descent.trial, descent.accepted.point
+        traits, raised = problem.traits, _BARRIER_FACTOR * at.barrier
+        barrier = _BARRIER_SHARE * weight * descent.decrements[-1]
         if search.trials > MOST_TRIALS:
             return _finished(descent, "stuck", start)
+        if traits.piecewise_quadratic and search.share < _BLIND_STEP and search.trials > _SOME_STALLS:
+            # A row with huge values is about to curve, perhaps within less than a digit of the weights.
+            at = replace(at, point=start, barrier=max(raised, barrier), diagonal=True)
+            if traits.squared_hinge and not at.smoothing:
+                at = replace(at, smoothing=barely_smoothed(problem, descent.objectives[-1]))
+            return replace(descent, trial=at, accepted=None, search=None, history=())
         if descent.search is None:
             # The sample may have missed a rare feature or an outlier, or the loss may be flat here.
             descent.effort *= 4 if descent.rate < 1 and not descent.age else 1
-            if search.share < _SHORT_STEP and not (
-                problem.traits.quadratic or problem.traits.hinge or descent.history
-            ):
-                damping = min(
-                    max(10 * damping, _LEAST_RAISED_DAMPING / problem.unit), _MOST_DAMPING / problem.unit
-                )
+            if search.share < _SHORT_STEP and not (traits.quadratic or traits.hinge or descent.history):
+                damping = min(max(10 * at.damping * problem.unit, _LEAST_RAISED_DAMPING), _MOST_DAMPING)
+                at = replace(at, damping=damping / problem.unit)
+            if descent.insists and traits.piecewise_quadratic:
+                at = replace(at, barrier=max(raised, search.share * barrier))
         descent.search, descent.struggled = search, True
-        descent.trial = replace(descent.trial, point=start + search.share * search.step, damping=damping)
+        descent.trial = replace(at, point=start + search.share * search.step)
         return descent
 
     def _accept(
@@ -256,34 +267,49 @@ class Stepper:
         return _finished(descent, "Newton decrement", here.point + preconditioner.uncentred(newton))
 
     def _aimed_at(self, descent: Descent, evidence: Evidence, point: Floats, step: Step) -> Descent:
-        problem, policy, at = self.problem, self.policy, descent.trial
-        if step.newton is not None and not descent.needs_root:
-            descent.needs_root = evidence.runs_between_duplicates(step.newton)
-        needs_check = self._needs_check(descent, evidence)
-        if policy.is_slow(descent):
-            descent.insists = descent.needs_root = True
-        elif (needs_check or descent.needs_root) and policy.has_whole_hessian and not policy.is_newton:
-            descent.insists, needs_check = True, needs_check and descent.insists
-        newton = policy.is_newton or descent.insists
-        if needs_check:
-            descent.check = self._check(descent, evidence)
-        diagonal, gram = policy.next(descent, evidence, point)
-        smoothing = at.smoothing
-        if smoothing and round_is_over(descent, evidence, newton):
+        problem, at, insisted = self.problem, descent.trial, descent.insists
+        self._escalate(descent, evidence, step)
+        newton, smoothing = self.policy.is_newton or descent.insists, at.smoothing
+        diagonal, gram = self.policy.next(descent, evidence, point)
+        if problem.traits.hinge and descent.insists and not insisted:
+            # Inexact steps have left multipliers that take longer to mend than to learn again.
+            smoothing, descent.accepted, descent.last_slack = (
+                problem.first_smoothing(warm=True),
+                None,
+                math.inf,
+            )
+            point = evidence.here.point
+        elif smoothing and round_is_over(descent, evidence, newton):
+            # An untried step along a flat direction may have spoilt the multipliers before.
+            point = evidence.here.point if descent.insists else point
             smoothing = next_smoothing(descent, evidence, point)
             descent.accepted, descent.struggled, descent.last_slack = None, False, evidence.slack
             descent.finished_rounds += 1
-        damping = at.damping * problem.unit * (1.0 if descent.search else 0.1)
-        damping = damping if damping > _NO_DAMPING else 0.0
+        damping, barrier = at.damping * problem.unit, at.barrier
+        if not descent.search:
+            damping = 0.1 * damping if 0.1 * damping > _NO_DAMPING else 0.0
+            barrier = min(barrier / _BARRIER_FACTOR, step.decrement * evidence.sums.weight)
         if not (evidence.penalty.has_l2 or problem.traits.quadratic):
             damping = max(damping, _LEAST_DAMPING[newton, bool(problem.kink)])
         descent.trial = EvaluationPoint(
-            point, at.fold, at.target, smoothing, damping / problem.unit, diagonal, gram
+            point, at.fold, at.target, smoothing, damping / problem.unit, diagonal, gram, barrier=barrier
         )
         descent.search = None
         if gram:
             descent.preconditioner = None
         return descent
+
+    def _escalate(self, descent: Descent, evidence: Evidence, step: Step) -> None:
+        """Turn to dearer passes where the cheap ones fail to descend, or to prove that they are done."""
+        policy, needs_check = self.policy, self._needs_check(descent, evidence)
+        if step.newton is not None and not descent.needs_root:
+            descent.needs_root = evidence.runs_between_duplicates(step.newton)
+        if policy.is_slow(descent):
+            descent.insists = descent.needs_root = True
+        elif (needs_check or descent.needs_root) and policy.has_whole_hessian and not policy.is_newton:
+            descent.insists, needs_check = True, needs_check and descent.insists
+        if needs_check:
+            descent.check = self._check(descent, evidence)
 
     def _needs_check(self, descent: Descent, evidence: Evidence) -> bool:
         """Whether the descent seems done though nothing proves it, and screening would cost little."""
@@ -305,7 +331,9 @@ class Stepper:
         at, size = evidence.at, max(abs(evidence.objective), self.problem.negligible)
         decrement = max(descent.decrements[-1], _LEAST_DECREMENT * size)
         descent.check_below = decrement / _CHECK_FALL
-        diagonal, gram = self.policy.fullest(descent, evidence, at.point)
+        diagonal, gram = self.policy.fullest(
+            replace(descent, insists=descent.insists and self.policy.has_whole_hessian), evidence, at.point
+        )
         assert gram is not None
         cutoff = _CUTOFF_DECREMENTS * decrement * evidence.sums.weight
         screening = Screening(cutoff, self.problem.curvature_radius(at.smoothing))
@@ -325,7 +353,9 @@ class Stepper:
         # Outside the dense part there is only the diagonal to judge by.
         left = evidence.slopes_left(newton, 0.0)
         decrement = evidence.decrement_of(newton) + float((left[:-1] ** 2 * preconditioner.inverse).sum())
-        least = 1e-4 * tolerance if descent.stalls >= _MANY_STALLS else _CUTOFF_DECREMENTS * _VANISHING
+        least = (
+            _NOTHING_LEFT * tolerance if descent.stalls >= _MANY_STALLS else _CUTOFF_DECREMENTS * _VANISHING
+        )
         done = (
             evidence.relative(decrement) <= least
             and evidence.relative(evidence.model_gap(decrement)) <= tolerance

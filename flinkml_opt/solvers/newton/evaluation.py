@@ -49,6 +49,9 @@ class EvaluationPoint:
     diagonal: bool = False
     gram: GramRequest | None = None
     screening: Screening | None = None
+    # A flat row of a piecewise quadratic loss gets the curvature that a logarithmic barrier of this weight
+    # has at the row's distance from curving. The step then sees the rows that it is about to run into.
+    barrier: float = 0.0
     # The intercepts of a cold start, whose loss a warm start must beat.
     baseline: Floats | None = None
 
@@ -234,7 +237,7 @@ class _Tally:
             sums.exact += (stretched_hinge if loss.traits.hinge else _total)(exact, weights)
         if exact.max() > sums.worst_loss:
             sums.worst_loss = max(sums.worst_loss, float(_weighted(exact, weights, np.sign).max()))
-        self._add_curvature(tile, terms, weights)
+        self._add_curvature(tile, terms, weights, p, y)
         slopes = _weighted(terms.slope, weights)
         sums.intercept_gradient += slopes.sum(axis=0)
         return slopes
@@ -253,7 +256,9 @@ class _Tally:
             self._sums.grams = grams_of(block, self._at.gram, np.concatenate(self._curvatures), coupling)
         return self._sums
 
-    def _add_curvature(self, tile: Block, terms: RowTerms, weights: Floats | None) -> None:
+    def _add_curvature(
+        self, tile: Block, terms: RowTerms, weights: Floats | None, p: Floats, y: Floats
+    ) -> None:
         at, sums = self._at, self._sums
         curvature = _weighted(terms.curvature, weights)
         sums.curvature += curvature.sum(axis=0)
@@ -261,6 +266,11 @@ class _Tally:
             sums.curvature_by_lever += _total(terms.lever, curvature[:, 0])
         if at.damping:
             curvature = curvature + at.damping * _weighted(np.abs(terms.slope), weights)
+        if at.barrier:
+            barriers = at.barrier / self._loss.curvature_radius(p[:, 0], y) ** 2
+            curvature = np.maximum(
+                curvature, np.minimum(barriers, 1.0 if weights is None else weights)[:, None]
+            )
         if at.diagonal:
             sums.diagonal = merge_all([sums.diagonal, Diagonal.of(tile.features, curvature)])
         if at.gram:

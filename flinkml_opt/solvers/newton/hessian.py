@@ -22,6 +22,10 @@ _DUPLICATE = 1e-13
 _STIFF = 1e-10
 # So many columns are factored at once, however few the rows.
 _FEW_COLUMNS = 256
+# A larger kernel takes longer to factor than conjugate gradients take.
+MOST_KERNEL_ROWS = 2048
+# They stop at this share of the squared residual, since the next pass changes the Hessian in any case.
+_RESIDUAL_LEFT, _MOST_ITERATIONS = 1e-3, 1000
 
 
 @storable("cholesky-factor")
@@ -86,10 +90,11 @@ class Spectral:
     vectors: Floats
 
     @classmethod
-    def of(cls, root: Floats, diagonal: Floats, sizes: Floats, damped: bool) -> "Spectral | Cholesky":
-        factor = Cholesky.of(root.T @ root + np.diag(diagonal))
-        if factor.least_pivot > _SAFE_PIVOT or not np.isfinite(root).all():
+    def of(cls, root: Matrix, diagonal: Floats, sizes: Floats, damped: bool) -> "Spectral | Cholesky":
+        matrix = root.T @ root + np.diag(diagonal)
+        if (factor := Cholesky.of(matrix)).least_pivot > _SAFE_PIVOT or not np.isfinite(matrix).all():
             return factor
+        root = root.toarray() if sparse.issparse(root) else root
         stacked = np.vstack([root, np.diag(np.sqrt(diagonal))]) / sizes
         _, values, vectors = np.linalg.svd(np.linalg.qr(stacked, mode="r"))
         # Along duplicates the gradient is rounding, and only an L1 penalty has a reason to move.
@@ -140,7 +145,43 @@ class Woodbury:
         return solved
 
 
-Factor = Cholesky | Spectral | Woodbury
+@storable("iterative-factor")
+@dataclass(frozen=True)
+class ConjugateGradients:
+    """About the inverse of R'R + D, for an R with too many rows for a kernel. Its iterations take no pass."""
+
+    root: Matrix
+    diagonal: Floats
+    # The preconditioner: a factor on the heaviest columns, and a diagonal's inverse on the others.
+    heavy: np.ndarray
+    factor: Spectral | Cholesky
+    inverse: Floats
+
+    @classmethod
+    def of(cls, root: Matrix, diagonal: Floats, sizes: Floats, damped: bool) -> "ConjugateGradients":
+        curvatures = (root * root).sum(axis=0)
+        heavy = np.argsort(-curvatures / (diagonal + 1e-100))[:_FEW_COLUMNS]
+        factor = Spectral.of(root[:, heavy], diagonal[heavy], sizes[heavy], damped)
+        return cls(root, diagonal, heavy, factor, 1 / (curvatures + diagonal))
+
+    def solve(self, vector: Floats) -> Floats:
+        solved, residual, direction = np.zeros_like(vector), vector.copy(), np.zeros_like(vector)
+        sizes = [np.inf]
+        while len(sizes) <= _MOST_ITERATIONS:
+            turned = self.inverse * residual
+            turned[self.heavy] = self.factor.solve(residual[self.heavy])
+            sizes.append(float(turned @ residual))
+            if not sizes[-1] > _RESIDUAL_LEFT * sizes[1]:
+                break
+            direction = turned + sizes[-1] / sizes[-2] * direction
+            product = self.root.T @ (self.root @ direction) + self.diagonal * direction
+            length = sizes[-1] / (direction @ product)
+            solved += length * direction
+            residual -= length * product
+        return solved
+
+
+Factor = Cholesky | Spectral | Woodbury | ConjugateGradients
 
 
 @storable("dense-hessian")
@@ -192,7 +233,8 @@ class RootHessian:
 
     def factor(self, free: np.ndarray | None = None, damping: float = 0.0) -> Factor:
         chosen = slice(None) if free is None else np.flatnonzero(free)
-        kind = Woodbury if sparse.issparse(self.root) else Spectral
+        by_rows = Woodbury if self.root.shape[0] <= MOST_KERNEL_ROWS else ConjugateGradients
+        kind = by_rows if sparse.issparse(self.root) else Spectral
         diagonal = (self.ridge + damping * self.diagonal)[chosen]
         return kind.of(self.root[:, chosen], diagonal, self.sizes[chosen], damped=damping > 0)
 

@@ -28,25 +28,26 @@ def steepest_slope(point: Floats, gradient: Floats, l1: Floats | float) -> Float
 def minimize_lasso(
     hessian: Hessian, gradient: Floats, start: Floats, l1: Floats, small_gain: float
 ) -> Floats:
-    """Minimise g's + s'Hs / 2 + l1 |start + s|, and return start + s.
+    """The step s that minimises g's + s'Hs / 2 + l1 |start + s|.
 
     Each round takes a damped Newton step among the weights that are not zero or want to leave zero. Past
     `small_gain`, most of the gain will do.
     """
-    point, damping, gained, losses = start.copy(), _FIRST_DAMPING, 0.0, 0
+    # The steps are summed apart from the start, which would round the last ones off.
+    moved, damping, gained, losses = np.zeros_like(start), _FIRST_DAMPING, 0.0, 0
     noise = _ROUNDING * (np.abs(gradient) + l1)
     if not start.any():
         # Where columns are correlated, a weak penalty's signs are those of the unpenalised minimum.
         bold = -hessian.factor(None, damping).solve(gradient)
         turn = hessian.times(bold)
         if -bold @ (gradient + 0.5 * turn) > 4 * (l1 @ np.abs(bold)):
-            point, gradient = bold, gradient + turn
+            moved, gradient = bold, gradient + turn
     for _ in range(_MOST_ROUNDS):
+        point, cautious = start + moved, losses >= _MOST_LOSSES
         slope = steepest_slope(point, gradient, l1)
         slope[np.abs(slope) <= noise] = 0.0
         if not slope.any():
             break
-        cautious = losses >= _MOST_LOSSES
         step, blocked = _step_within_signs(hessian, slope, point, l1 > 0, damping, cautious)
         turn = hessian.times(step)
         gain = -float(step @ (slope + 0.5 * turn))
@@ -55,15 +56,15 @@ def minimize_lasso(
                 break
             losses, damping = losses + 1, max(30 * damping, _FIRST_DAMPING**2)
             continue
-        point += step
-        gradient, gained = gradient + turn, gained + gain
+        zero = point + step == 0
+        moved, gradient, gained = np.where(zero, -start, moved + step), gradient + turn, gained + gain
         if gained > small_gain and gain < _SMALL_ROUND * gained and not cautious:
             break
-        settled = not blocked and not (np.abs(gradient) > l1 + noise)[(point == 0) & (l1 > 0)].any()
+        settled = not blocked and not (np.abs(gradient) > l1 + noise)[zero & (l1 > 0)].any()
         if settled and damping == hessian.least_damping:
             break
         damping = hessian.least_damping if settled or damping < 10 * _SLIGHT_DAMPING else 0.1 * damping
-    return point
+    return moved
 
 
 def _step_within_signs(

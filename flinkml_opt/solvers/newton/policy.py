@@ -37,7 +37,7 @@ _FIRST_WORKING_SET, _NEARLY_ACTIVE, _NEARLY_FULL = 400, 0.7, 0.8
 _MOST_MATRICES = 32
 # Ordinary descents end within the first count of steps. Past it, a descent turns to the whole Hessian once it
 # has spent what Newton's steps would cost, and in any case by the last count.
-_ORDINARY_STEPS, _NEWTON_STEPS, _MOST_CHEAP_STEPS = 60, 40, 300
+_ORDINARY_STEPS, _NEWTON_STEPS, _MOST_CHEAP_STEPS = 60, 40, 200
 
 # Whether to take the diagonal, and which dense part.
 Wants = tuple[bool, GramRequest | None]
@@ -64,12 +64,14 @@ class HessianPolicy:
 
     @property
     def has_whole_hessian(self) -> bool:
+        """Whether exact Newton steps can be had, at some price."""
         return self.costs.is_narrow or self.costs.has_few_rows
 
     def is_slow(self, descent: Descent) -> bool:
         """Whether the steps so far have cost as much as Newton's would."""
         spent = min(_NEWTON_STEPS * self.costs.passes_for_whole_hessian, _MOST_CHEAP_STEPS)
-        return self.has_whole_hessian and descent.passes >= max(_ORDINARY_STEPS, spent)
+        possible = self.costs.is_narrow or self.costs.may_gather_rows
+        return possible and descent.passes >= max(_ORDINARY_STEPS, spent)
 
     def statistics(self, standardized: np.ndarray) -> StatisticsRequest:
         """What the first pass should learn of the columns. Their whole ranges double its time."""
@@ -97,7 +99,7 @@ class HessianPolicy:
             settled = quadratic and descent.rate >= self._rate(problem.summary.features, descent.effort)
             return (False, None) if settled else self._newton_request(descent, evidence)
         fall = descent.measured_at - evidence.objective
-        drifted = fall > _DRIFT * abs(evidence.objective) or descent.stalls > _WAIT - 1
+        drifted = fall > _DRIFT * abs(evidence.objective) or descent.stalls >= _WAIT
         unsettled = (drifted and not quadratic) or bool(problem.kink)
         if evidence.penalty.has_l1:
             columns = self._working_set(evidence, point)
@@ -118,7 +120,7 @@ class HessianPolicy:
         columns = None
         if evidence.penalty.has_l1 and not self.is_newton:
             columns = self._working_set(evidence, point)
-        if columns is None and not self.has_whole_hessian:
+        if columns is None and not (self.has_whole_hessian or descent.insists):
             columns = self._heavy_columns(evidence)
         diagonal, gram = self._request(descent, evidence, columns)
         assert gram is not None
@@ -209,7 +211,7 @@ class HessianPolicy:
         centre = np.where(
             mean**2 * preconditioner.totals.max() * preconditioner.inverse[spanned, 0] > 1, mean, 0.0
         )
-        if self.costs.has_few_rows and descent.insists:
+        if self.costs.may_gather_rows and descent.insists:
             return True, GramRequest(columns, centre, 1.0, coupled=True, form="rows")
         rough = self.is_newton and descent.decrements[-1] > _FAR * abs(evidence.objective)
         gram = GramRequest(

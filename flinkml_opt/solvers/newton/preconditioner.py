@@ -110,7 +110,7 @@ class Preconditioner:
             l1 = self.grouped(penalty.l1_of(point))
             starts = np.where(l1 > 0, self.grouped(point), 0.0)
             models = zip(self.hessians, pulls, starts, l1, strict=True)
-            solved = np.array([minimize_lasso(*model, small_gain) for model in models]) - starts
+            solved = np.array([minimize_lasso(*model, small_gain) for model in models])
         else:
             solved = -np.array([factor.solve(pull) for factor, pull in zip(self.factors, pulls, strict=True)])
         step = np.zeros_like(point)
@@ -176,7 +176,8 @@ def preconditioner_of(
             matrix = (matrix if mask.all() else matrix[mask][:, mask]) / sums.weight
             padding = np.where(matrix.diagonal() + l2 > _TINY, 0.0, fallback)
             if columns.lowest is None:  # so constant columns are not known, and must not seem free to move
-                padding += for_each_weight(_CANCELLATION * total * mean[spanned] ** 2, 0.0)
+                rounding = for_each_weight(_CANCELLATION * total * mean[spanned] ** 2, 0.0)
+                padding += np.where(matrix.diagonal() < _CANCELLATION * rounding, rounding, 0.0)
             np.fill_diagonal(matrix, matrix.diagonal() + l2 + padding)
             hessians.append(DenseHessian(matrix, padding, sizes))
     factors = [] if penalty.has_l1 else [hessian.factor() for hessian in hessians]

@@ -75,7 +75,7 @@ class Problem:
         return self.traits.self_concordant or self.traits.hinge
 
     def curvature_radius(self, smoothing: Smoothing | None) -> float:
-        return smoothing.width * self.kink if smoothing else self.unit
+        return smoothing.width * (self.kink or 1.0) if smoothing else self.unit
 
     @property
     def has_few_curved_rows(self) -> bool:

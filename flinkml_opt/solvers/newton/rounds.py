@@ -7,6 +7,7 @@ from flinkml_opt.solvers.newton.certificate import Evidence
 from flinkml_opt.solvers.newton.evaluation import PointSums
 from flinkml_opt.solvers.newton.line_search import Iterate
 from flinkml_opt.solvers.newton.penalty import Penalty
+from flinkml_opt.solvers.newton.problem import Problem
 from flinkml_opt.solvers.newton.row_terms import STRETCHES, Smoothing
 from flinkml_opt.solvers.newton.state import Descent
 
@@ -38,7 +39,15 @@ def round_is_over(descent: Descent, evidence: Evidence, newton: bool) -> bool:
     if descent.search or evidence.relative(evidence.slack) < _SHARP_ENOUGH * problem.tolerance:
         return False
     brisk = descent.has_short_rounds and not problem.is_wide
-    share = _NEWTON_SHARE if newton else _BRISK_SHARE if brisk else _SLOW_SHARE
+    share = (
+        _SLOW_SHARE
+        if descent.insists
+        else _NEWTON_SHARE
+        if newton
+        else _BRISK_SHARE
+        if brisk
+        else _SLOW_SHARE
+    )
     small = share * min(evidence.slack, 2 * descent.last_slack)
     short = (
         _SQUARED_MOVE
@@ -56,3 +65,8 @@ def next_smoothing(descent: Descent, evidence: Evidence, point: Floats) -> Smoot
     anchor = point / smoothing.width + (0.0 if smoothing.anchor is None else smoothing.anchor)
     width = smoothing.width * (1.0 if descent.struggled else _NARROWING)
     return Smoothing(width, anchor, smoothing.pull + 1 / smoothing.width)
+
+
+def barely_smoothed(problem: Problem, objective: float) -> Smoothing:
+    """For the squared hinge. Its slack, half the squared width, is well within the tolerance."""
+    return Smoothing((_SHARP_ENOUGH * problem.tolerance * max(objective, problem.negligible)) ** 0.5)

@@ -74,12 +74,26 @@ def smoothed_terms(
     loss: PartialLossFunction, p: Floats, y: Floats, smoothing: Smoothing, anchored: Floats | float
 ) -> RowTerms:
     """`anchored` holds the anchor's predictions."""
+    if loss.traits.squared_hinge:
+        return _interior_terms(loss, p, y, smoothing.width)
     if not loss.traits.hinge:
         return _envelope_terms(loss, p, y, smoothing.width)
     width, lever = smoothing.width, p - y
     soft = plain_terms(LogisticLoss(), (lever / width + anchored - smoothing.pull * y)[:, None], y)
     minorant = soft.slope[:, 0] * lever
     return RowTerms(soft.loss * width, soft.slope, soft.curvature / width, loss.loss(p, y), minorant, lever)
+
+
+def _interior_terms(loss: PartialLossFunction, p: Floats, y: Floats, width: float) -> RowTerms:
+    """The squared hinge as the most of a z - a^2 / 4 over a > 0, with a logarithmic barrier on a."""
+    z = 1.0 - y * p
+    root = np.hypot(z, width)
+    a = np.where(z > 0, z + root, width**2 / (root - z))
+    minorant = a * (z - a / 4)
+    smoothed = minorant + width**2 / 2 * np.log(a)
+    return RowTerms(
+        smoothed, (-y * a)[:, None], (a / root)[:, None], loss.loss(p, y), minorant, y * (a / 2 - z)
+    )
 
 
 def _envelope_terms(loss: PartialLossFunction, p: Floats, y: Floats, width: float) -> RowTerms:

@@ -39,20 +39,24 @@ def choose_step(evidence: Evidence, descent: Descent) -> Step:
 def _smooth_step(evidence: Evidence, descent: Descent, fresh: bool) -> Step:
     here, preconditioner = evidence.here, evidence.preconditioner
 
-    def by(history: Sequence[Pair]) -> tuple[Floats, float]:
-        change = _corrected_step(preconditioner.solve, history, here.gradient)
+    def by(history: Sequence[Pair]) -> Floats:
+        return _corrected_step(preconditioner.solve, history, here.gradient)
+
+    def along(change: Floats) -> tuple[Floats, float]:
         if evidence.problem.outputs > 1:
             by_segments(_level, change)
         return change, max(-dot(here.gradient, change), 0.0)
 
-    change, decrement = by(descent.history)
-    # One misleading pair can shrink a corrected step to nothing.
-    if descent.history and (
-        evidence.at.takes_whole_hessian
-        or evidence.relative(decrement) <= _SUSPICIOUS * evidence.problem.tolerance
-    ):
-        decrement = max(decrement, by(())[1])
     newton = preconditioner.newton_step(here.point, here.gradient, evidence.penalty, 0.0) if fresh else None
+    if newton is not None and evidence.at.takes_whole_hessian:
+        plain = preconditioner.uncentred(newton.copy())
+    else:
+        plain = None
+    change, decrement = along(by(descent.history) if descent.history or plain is None else plain)
+    # One misleading pair can shrink a corrected step to nothing.
+    suspicious = evidence.relative(decrement) <= _SUSPICIOUS * evidence.problem.tolerance
+    if descent.history and (plain is not None or suspicious):
+        decrement = max(decrement, along(by(()) if plain is None else plain)[1])
     return Step(change, decrement, newton)
 
 
