@@ -73,8 +73,9 @@ def own_disk(tmp_path, monkeypatch):
 
 
 @pytest.mark.cluster
-def test_two_task_managers_read_the_input_once_in_several_jobs(counted, tmp_path):
+def test_two_task_managers_read_the_input_once_in_several_jobs(counted, tmp_path_factory):
     require_java()
+    tmp_path = tmp_path_factory.mktemp("own")  # a pool's socket needs a short path
     flags = ["--loss=logistic", f"--iterations={STEPS}", "--learning_rate_method=constant", *counted.flags]
     files = ["--input", counted.rows, "--work_dir", counted.work, "--output", tmp_path / "model.json"]
     with LocalCluster(tmp_path / "cluster", own_pools=True) as cluster:
