@@ -34,6 +34,8 @@ class Block:
     groups: np.ndarray | None = None
     # What passes derive from these rows and want to keep. It lasts as long as a worker caches the block.
     memo: dict[Any, Any] = field(default_factory=dict, repr=False)
+    # Where penalties are learnt: for each term of indicators, each row's cell. `features` has the others.
+    codes: Sequence[np.ndarray] = ()
 
     @property
     def rows(self) -> int:
@@ -55,6 +57,7 @@ class Block:
             None if self.row_weights is None else self.row_weights[rows],
             held_out=self.held_out,
             groups=None if self.groups is None else self.groups[rows],
+            codes=[column[rows] for column in self.codes],
         )
 
     def tile_slices(self, tile_bytes: int = TILE_BYTES) -> list[slice]:

@@ -1,6 +1,8 @@
 """What is known about the data once it has been read, before any pass of a solver."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +43,8 @@ class DataSummary:
     measured_features: np.ndarray
     # Whether `Block.groups` is 1 for the rows that choose lambda, and 0 for the others.
     has_validation_rows: bool = False
+    # Set where each term's penalty is learnt: a `TermLayout` for each.
+    terms: Sequence[Any] = ()
 
     @property
     def classes(self) -> int:

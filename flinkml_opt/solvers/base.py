@@ -5,7 +5,7 @@ sums hold only numbers, and are `@storable`, so nothing that is read back is eve
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Self, TypeVar
 
@@ -45,6 +45,8 @@ class Solution:
     warnings: list[str] = field(default_factory=list)
     # The loss that was minimised, with any parameter that the fit settled, such as Huber's threshold.
     loss_function: LossFunction = field(kw_only=True, repr=False, compare=False)
+    # Where terms were learnt: those that the weights are for, in order.
+    terms: Sequence[Any] = field(default=(), kw_only=True, repr=False)
 
     @property
     def objective(self) -> float:
@@ -113,6 +115,11 @@ class Method(ABC):
     def picks_rows(self) -> bool:
         """Whether passes take scattered rows, so that dense blocks are best stored row by row."""
         return False
+
+    @property
+    def why_penalty_is_fixed(self) -> str | None:
+        """What keeps it from learning a penalty for each term, or None."""
+        return "only `train` learns penalties"
 
     def with_small_sums(self) -> Self:
         """The method for a pipeline that has no work directory, where a pass's sums are one record."""

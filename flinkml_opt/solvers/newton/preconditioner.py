@@ -153,15 +153,15 @@ def preconditioner_of(
     rows, outputs = np.append(spanned, features)[kept], len(totals) // len(sums.grams)
 
     def for_each_weight(of_features: Floats, of_intercept: float) -> Floats:
-        return np.tile(np.append(of_features, of_intercept)[kept], outputs)
+        return np.concatenate([np.concatenate([of_features, [of_intercept]])[kept]] * outputs)
 
     l2 = for_each_weight(np.broadcast_to(penalty.l2, (features, 1))[spanned, 0], 0.0)
-    fallbacks = np.tile(for_each_weight(curvature[spanned, 0], total), (len(sums.grams), 1))
+    fallbacks = np.array([for_each_weight(curvature[spanned, 0], total)] * len(sums.grams))
     sizes = np.sqrt(np.maximum(for_each_weight(squares, total), fallbacks[0]))
     if penalty.has_l1:
         pulls = (penalty.l1_of(at.point) / (OVERSHOOT * np.abs(at.point)))[rows].T.reshape(fallbacks.shape)
         fallbacks = np.where(pulls > 0, np.minimum(fallbacks, pulls), fallbacks)
-    mask, hessians = np.tile(kept, outputs), list[Hessian]()
+    mask, hessians = np.concatenate([kept] * outputs), list[Hessian]()
     for gram, fallback in zip(sums.grams, fallbacks, strict=True):
         if isinstance(gram, GramRoot):
             root = gram.root[:, np.flatnonzero(mask)] / sums.weight**0.5

@@ -135,8 +135,14 @@ class NewtonSolver(Solver[State]):
         return solution_of(policy, state, self._folds)
 
     def peak_bytes(self, workers: int) -> int:
-        weights = self._problem.summary.features * self._problem.outputs * len(self._roles) * self._wave()
-        return weights * (150 + 24 * workers)
+        # The factors are bytes, from the peak allocations of fits with one and two million weights.
+        problem, features = self._problem, self._problem.summary.features
+        weights, descents = features * problem.outputs, len(self._roles) * min(self._wave(), PATH_LENGTH)
+        extra = 16 * bool(problem.kink or problem.norm.shares[0])
+        matrix = 8 * weights**2 if self._costs.is_narrow else 0
+        kept = (16 * self._costs.history + 40 + extra) * weights + 34 * features + 2 * matrix
+        summed = (16 + extra) * weights + 32 * features + 2 * matrix
+        return descents * (kept + workers * summed) + 16 * weights + 36 * workers * len(self._standardized())
 
     def _stepper(self, state: State) -> Stepper:
         problem = self._problem

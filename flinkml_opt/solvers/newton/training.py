@@ -7,7 +7,12 @@ from typing import Any, Self
 from flinkml_opt.errors import UsageError
 from flinkml_opt.objective.loss_functions import LossFunction, linear_partial_loss
 from flinkml_opt.objective.losses import LogisticLoss, Multinomial, OneAgainstRest, SquaredLoss
-from flinkml_opt.objective.penalties import NoRegularization, NormPenalty, RegularizationPenalty
+from flinkml_opt.objective.penalties import (
+    L2Regularization,
+    NoRegularization,
+    NormPenalty,
+    RegularizationPenalty,
+)
 from flinkml_opt.objective.summary import DataSummary
 from flinkml_opt.objective.vectors import Task
 from flinkml_opt.serialization import settings_of
@@ -70,6 +75,18 @@ class Training(Parameters, Method):
     @property
     def likely_passes(self) -> int:
         return min(self.max_passes, _LIKELY_PATH_PASSES if self.chooses_lambda else _LIKELY_PASSES)
+
+    @property
+    def why_penalty_is_fixed(self) -> str | None:
+        loss = self.loss_function and linear_partial_loss(self.loss_function)
+        reasons = {
+            "--regularization_constant is given": self.regularization_constant is not None,
+            "--cv or validation data chooses lambda": self.chooses_lambda,
+            "the penalty is not l2": not isinstance(self.penalty, L2Regularization),
+            "the loss is not smooth": loss is not None and loss.traits.kink != 0.0,
+            "there is no intercept": not self.fit_intercept,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
 
     def solver(self, summary: DataSummary) -> Solver[Any]:
         if summary.has_validation_rows and not self.validation:

@@ -186,7 +186,9 @@ class GradientDescentSolver(Solver[DescentState]):
         )
 
     def peak_bytes(self, workers: int) -> int:
-        return 8 * math.prod(self._summary.weights_shape) * (5 + 2 * workers)
+        # The factors are bytes, from the peak allocations of fits with two million weights.
+        moments = 72 * self._summary.features * (self._method.standardize == "on")
+        return (24 + 16 * workers) * math.prod(self._summary.weights_shape) + workers * moments
 
     def _stepped(self, point: WeightVector, scaling: Scaling | None, sums: LossSums, j: int) -> WeightVector:
         method, constant = self._method, self._method.regularization_constant
