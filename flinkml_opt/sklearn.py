@@ -22,7 +22,6 @@ from flinkml_opt.model.by_column import ModelByColumn
 from flinkml_opt.model.model import Model
 from flinkml_opt.model.saved_loss import class_positions
 from flinkml_opt.objective.losses import PartialLossFunction
-from flinkml_opt.objective.moments import Standardize
 from flinkml_opt.objective.named_losses import LOSSES
 from flinkml_opt.objective.penalties import (
     ElasticNetRegularization,
@@ -33,6 +32,7 @@ from flinkml_opt.objective.penalties import (
 )
 from flinkml_opt.objective.vectors import Floats, Task
 from flinkml_opt.optimizers.trainer import Trainer
+from flinkml_opt.solvers.newton.parameters import Parameters, parameters_of
 from flinkml_opt.solvers.newton.training import Training
 
 with needs_extra("sklearn"):
@@ -61,20 +61,14 @@ class _InMemoryTrainer(Trainer):
 
 # scikit-learn reads the parameters off the constructor, and brings its own repr.
 @dataclass(repr=False, eq=False)
-class _LinearModel(BaseEstimator):
+class _LinearModel(Parameters, BaseEstimator):
     _task: ClassVar[Task]
 
     loss: str | PartialLossFunction
     _: KW_ONLY
     penalty: str | None = "l2"
-    regularization_constant: float | None = None
     l1_ratio: float = 0.5
-    standardize: Standardize = "auto"
-    fit_intercept: bool = True
-    tolerance: float | None = None
-    max_passes: int = Trainer.max_passes
     folds: int | None = None
-    seed: int = 0
     categorical: Sequence[str | int | bool] | str | None = None
 
     def __sklearn_tags__(self) -> Any:
@@ -114,13 +108,8 @@ class _LinearModel(BaseEstimator):
         trainer = _InMemoryTrainer(
             loss_function=self._loss_function(),
             regularization_penalty=self._penalty(),
-            regularization_constant=self.regularization_constant,
-            standardize=self.standardize,
-            fit_intercept=self.fit_intercept,
-            tolerance=self.tolerance,
-            max_passes=self.max_passes,
             cv=self.folds,
-            seed=self.seed,
+            **parameters_of(self),
         )
         with _in_our_words():
             chunks = (

@@ -191,7 +191,8 @@ class NewtonSolver(Solver[State]):
             if descent.decrements[-1] > _TELLING_DECREMENT[self._is_newton] * descent.objectives[-1]:
                 return state
             doubt = math.sqrt(descent.decrements[-1] * sums.weight / sums.curvature[0])
-        if (lower := spread_of(sums.residual_histogram, label_spread, doubt)) < spread:
+        exact = descent.objectives[-1] <= self._problem.negligible
+        if not exact and (lower := spread_of(sums.residual_histogram, label_spread, doubt)) < spread:
             state = replace(state, residual_spread=lower)
             resumed = self._stepper(state).resumed(descent, similar=2 * lower > spread)
             return replace(state, descents=[resumed])

@@ -78,7 +78,7 @@ class Training(Parameters, Method):
 
     @property
     def why_penalty_is_fixed(self) -> str | None:
-        loss = self.loss_function and linear_partial_loss(self.loss_function)
+        loss = linear_partial_loss(self.loss_function) if self.loss_function else None
         reasons = {
             "--regularization_constant is given": self.regularization_constant is not None,
             "--cv or validation data chooses lambda": self.chooses_lambda,
