@@ -69,6 +69,11 @@ def test_text_stays_as_written(write):
     assert chunk.kept.to_pydict() == {"at.day": ["2024-01-01", "2024-01-02"]}
 
 
+def test_text_that_was_cut_within_an_emoji(write):
+    path = write('{"s": "a\\ud83d", "label": 0}\n{"s": "\\ud83d\\ude00", "label": 1}\n', "a.jsonl")
+    assert read(path).names == ["s=a?", "s=😀"]
+
+
 def test_lists_of_numbers_are_vectors(write):
     path = write(lines([{"v": [1, 2], "tags": ["a"], "label": 0}, {"v": [3, 4.5], "label": 1}]), "a.jsonl")
     assert read(path).X.tolist() == [[1, 2], [3, 4.5]]
@@ -81,6 +86,7 @@ def test_lists_of_numbers_are_vectors(write):
         ('{"x": 1, "lab', "not one whole JSON object"),
         ("[1, 2]", "another kind of value"),
         ("null", "another kind of value"),
+        pytest.param('{"x": ' + "[" * 100_000 + "]" * 100_000 + "}", "recursion", id="deep"),
         ('{"x": 1, "label": 0} {"x": 1, "label": 0}', "Extra data"),
         ('{"x": Infinity, "label": 0}', "inf in the column 'x'"),
     ],

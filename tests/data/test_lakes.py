@@ -92,7 +92,8 @@ def test_delta_with_renamed_columns(tmp_path, mode):
     assert len(open_files(tmp_path, DataOptions(where="count >= 12")).files) == 1
 
 
-def test_delta_with_a_deletion_vector(tmp_path, monkeypatch):
+def write_with_a_deletion_vector(tmp_path):
+    """Returns the live rows."""
     write_deltalake(tmp_path, rows(0, 40), configuration={"delta.enableDeletionVectors": "true"})
     gone, added = [0, 7, 8, 31], logged(tmp_path, "add")
     pq.write_table(rows(0, 40), tmp_path / added["path"], row_group_size=6)
@@ -103,8 +104,12 @@ def test_delta_with_a_deletion_vector(tmp_path, monkeypatch):
     added |= {"size": (tmp_path / added["path"]).stat().st_size}
     removed = {"path": added["path"], "dataChange": True}
     commit(tmp_path, {"remove": removed}, {"add": added | {"deletionVector": vector | {"cardinality": 4}}})
+    return rows(0, 40).take([n for n in range(40) if n not in gone])
+
+
+def test_delta_with_a_deletion_vector(tmp_path, monkeypatch):
     shrink(monkeypatch, 300)
-    assert_reads_as(tmp_path, rows(0, 40).take([n for n in range(40) if n not in gone]), workers=3)
+    assert_reads_as(tmp_path / "a b", write_with_a_deletion_vector(tmp_path / "a b"), workers=3)
 
 
 def test_a_delta_feature_that_is_not_honoured_is_named(tmp_path):

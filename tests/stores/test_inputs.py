@@ -8,6 +8,7 @@ from pyiceberg.catalog.memory import InMemoryCatalog
 from flinkml_opt.data.formats.files import open_files
 from flinkml_opt.errors import InputError, StorageError
 from tests.data.reading import read, shrink
+from tests.data.test_lakes import write_with_a_deletion_vector
 from tests.stores.support import put
 
 
@@ -31,6 +32,11 @@ def test_a_delta_table(folder, tmp_path):
     for part in (folder, f"{table}/town=a%20b", f"{table}/*/*.parquet"):
         with pytest.raises(InputError, match="table/_delta_log"):
             read(part)
+
+
+def test_a_delta_table_with_a_deletion_vector(folder, tmp_path):
+    live = write_with_a_deletion_vector(tmp_path)
+    assert read(upload(tmp_path, folder)).column("n") == live["n"].to_pylist()
 
 
 def test_an_iceberg_table(folder, tmp_path):

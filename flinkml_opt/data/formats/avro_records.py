@@ -60,7 +60,11 @@ class Schema:
             frame = polars.read_avro(file)
         except (polars.exceptions.PolarsError, polars.exceptions.PanicException) as error:
             raise OSError(error) from error
-        return flat_table(frame.to_arrow(compat_level=polars.CompatLevel.oldest()))
+        # The frame's own conversion waits for a thread pool, which a forked process lacks.
+        columns = [
+            series.to_arrow(compat_level=polars.CompatLevel.oldest()) for series in frame.get_columns()
+        ]
+        return flat_table(pa.Table.from_arrays(columns, frame.columns))
 
     def _by_fastavro(self, count: int, data: bytes, names: list[str]) -> Any:
         stream = io.BytesIO(data)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain, groupby
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
@@ -31,6 +32,7 @@ _SAMPLE_BYTES = 64 << 10
 _MOST_BYTES_SEARCHED = 16 << 20
 # With more fields than this, and than this many times a row's, the keys are data and not names.
 _MANY_FIELDS, _FIELDS_PER_ROW_FIELD = 500, 50
+_DEEPEST_NESTING = 500
 
 
 class JsonReader(TableReader):
@@ -142,6 +144,8 @@ class _FastParser:
     def table(self, text: bytes) -> Any:
         if not text.lstrip().startswith(b"{") or b"\nnull" in text:  # which Arrow takes for a row
             return None
+        if _nests_too_deep(text):
+            return None
         try:
             table = self._parse(text)
             if any(map(_dates_as_text, table.schema)):
@@ -151,7 +155,8 @@ class _FastParser:
                 table = self._parse(text)
         except pa.ArrowException:
             return None
-        return flat_table(table) if table.num_columns else None
+        table = flat_table(table)
+        return table if 0 < table.num_columns == len(set(table.column_names)) else None
 
     def _parse(self, text: bytes) -> Any:
         return pyarrow.json.read_json(
@@ -159,6 +164,13 @@ class _FastParser:
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
             pyarrow.json.ParseOptions(pa.schema(self._texts)),
         )
+
+
+def _nests_too_deep(text: bytes) -> bool:
+    """Arrow's parser recurses without a limit. Brackets in strings count too, which costs only time."""
+    characters = np.frombuffer(text, np.uint8) | 32  # square brackets become braces
+    steps = 124 - characters[(characters == ord("{")) | (characters == ord("}"))].astype(np.int32)
+    return bool(steps.cumsum().max(initial=0) > _DEEPEST_NESTING)
 
 
 def _dates_as_text(field: Any, texts_too: bool = False) -> Any:
@@ -199,6 +211,8 @@ def _records(
         try:
             if not isinstance(record := json.loads(line.decode()), dict):
                 raise ValueError("it holds another kind of value")
+            if b"\\ud" in line or b"\\uD" in line:  # text that was cut within an emoji is no Unicode
+                record = json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace"))
             records.append(dict(_leaves(record, "")))
             lines.append(number)
         except (ValueError, RecursionError) as error:

@@ -21,7 +21,7 @@ from flinkml_opt.data.conditions import Condition
 from flinkml_opt.data.formats.lakes.snapshot import Column, LiveFile, Snapshot, local_spelling
 from flinkml_opt.data.formats.partitions import conditions_on
 from flinkml_opt.data.formats.splits import on_threads
-from flinkml_opt.errors import InputError, StorageError
+from flinkml_opt.errors import InputError, StorageError, UsageError
 from flinkml_opt.storage import FileInfo
 
 _READER_FEATURES = {
@@ -79,6 +79,13 @@ def _opened(path: str) -> Iterator[Any]:
         raise InputError(f"{path} cannot be read as a Delta table: {_first_line(error)}") from error
     except OSError as error:
         raise StorageError(f"cannot read the log of {path}: {_first_line(error)}") from error
+    except BaseException as error:  # a panic in Rust is no Exception
+        if "Forked process" not in str(error):
+            raise
+        raise UsageError(
+            f"{path}: deltalake cannot run in a fork of a process that has used it. Start processes with "
+            'multiprocessing.get_context("spawn")'
+        ) from error
 
 
 def _first_line(error: Exception) -> str:
