@@ -18,7 +18,8 @@ MOST_STAGES = 34
 
 
 _COSTS_OF_PRISM = Costs(job_seconds=0.5, stage_seconds=0.1, most_stages=MOST_STAGES)
-_COSTS_OF_A_SERVICE = Costs(job_seconds=30.0, stage_seconds=1.0, most_stages=MOST_STAGES)
+# A service such as Dataflow starts new machines for each job.
+_COSTS_OF_A_SERVICE = Costs(job_seconds=120.0, stage_seconds=1.0, most_stages=MOST_STAGES)
 
 
 class OtherEngine(Engine):
@@ -37,7 +38,10 @@ class OtherEngine(Engine):
         self.costs = _COSTS_OF_PRISM if is_prism else _COSTS_OF_A_SERVICE
 
     def run(self, build: Callable[[Any], object], while_waiting: Callable[[], None] = lambda: None) -> None:
-        pipeline = beam.Pipeline(self._runner, self._options)
+        try:
+            pipeline = beam.Pipeline(self._runner, self._options)
+        except (ValueError, ImportError) as error:  # Beam checks the runner's own flags here
+            raise UsageError(f"cannot use the runner {self.name}: {error}") from error
         build(pipeline)
         result = pipeline.run()
         try:
