@@ -204,7 +204,13 @@ def test_results_never_replace_the_input_or_each_other(cli, rows, flags):
 @pytest.mark.parametrize("flag", ["--output", "--report"])
 @pytest.mark.parametrize(
     "content",
-    [b"a,y\n1,2\n", b"1 1:1\n0 2:1\n", b'{"a": 1}\n{"a": 2}\n', b"PAR1\x15\x00", gzip.compress(b"a,y")],
+    [
+        b"a,y\n1,2\n",
+        b"1 1:1\n0 2:1\n",
+        b'{"a": 1}\n{"a": 2}\n',
+        b"PAR1\x15\x00",
+        gzip.compress(b"a,y", mtime=0),
+    ],
 )
 def test_results_replace_no_other_data_file(cli, rows, flag, content, tmp_path):
     (tmp_path / "other").write_bytes(content)

@@ -103,6 +103,3 @@ def run_options(args: argparse.Namespace, default_runner: str = "local") -> RunO
     options = PipelineOptions([*args.beam_flags, f"--runner={runner}"])
     check_options(options, args.known_flags)
     return dataclasses.replace(running, options=options, stores=None)
-
-
-pipeline_options = run_options
