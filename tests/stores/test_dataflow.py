@@ -37,7 +37,7 @@ def test_the_jobs_of_a_fit_are_translated(servers, reach, monkeypatch):
     assert PipelineOptionsValidator(dry, dataflow.DataflowRunner()).validate() == []
     offline = ["--dry_run=true", "--no_auth", f"--dataflow_endpoint=http://localhost:{free_port()}"]
     options = PipelineOptions([*FLAGS, *offline])
-    fit = Trainer(standardize=False).fit(put_table(folder), options=options, work_dir=f"{folder}/work")
+    fit = Trainer(standardize="off").fit(put_table(folder), options=options, work_dir=f"{folder}/work")
     assert fit.model.weights == pytest.approx(LogisticRegression(tol=1e-10).fit(X, Y).coef_[0], abs=2e-3)
     assert len(translated) >= 2
     for job in translated:

@@ -13,6 +13,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import time
 
 from apache_beam.io.filesystems import FileSystems
@@ -23,6 +24,7 @@ from flinkml_opt.dataflow.engines.flink.workers import worker_pool
 from flinkml_opt.errors import EngineError
 
 _PRELOADED = [Worker.__module__, "pyarrow.compute", "pyarrow.parquet", "scipy.sparse"]
+_LONGEST_SOCKET_FOLDER = 70
 
 
 def _work(control_endpoint: str, worker_id: str) -> None:
@@ -51,6 +53,8 @@ def main() -> None:
         help="a loopback address (default: %(default)s)",
     )
     flags = parser.parse_args()
+    if len(tempfile.gettempdir()) > _LONGEST_SOCKET_FOLDER:
+        tempfile.tempdir = "/tmp"  # for the fork server's socket alone: workers read TMPDIR for themselves
     forks = multiprocessing.get_context("forkserver")
     forks.set_forkserver_preload(_PRELOADED)
     # The first fork waits for the imports, so let it not be a job's.

@@ -143,7 +143,7 @@ public class FlinkMLJobServer extends JobInvoker {
       settings.setString(prefix + "address", master.getHost());
       settings.setString(prefix + "port", Integer.toString(master.getPort()));
     }
-    settings.setString("rest.url-prefix", master.getPath() + "/");
+    settings.setString("rest.path", master.getPath());
     boolean secure = master.getProtocol().equals("https");
     settings.setString("security.ssl.rest.enabled", Boolean.toString(secure));
     String authorities = System.getenv("SSL_CERT_FILE");
