@@ -1,15 +1,14 @@
-"""Thirty fits in a row on one cluster: does time, metaspace, the count of processes or the disk grow?
+"""A hundred fits in a row on one cluster: does time, metaspace, the count of processes or the disk grow?
 
-    python -m benchmarks.cluster_soak [--fits 30] [--upload]
+    python -m benchmarks.cluster_soak [--fits 100] [--upload]
 
-Each fit is a whole `train` command on generated data, with the workers in a pool. The exit status is 1
-if a fit fails, or if the last third of the fits needs clearly more of anything than the middle third.
+Each fit trains on generated data, with the workers in a pool. One job server submits them all. The exit
+status is 1 if a fit fails, or if the last third of the fits needs clearly more of anything than the middle.
 """
 
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 import time
 import urllib.request
@@ -19,7 +18,9 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+from apache_beam.options.pipeline_options import PipelineOptions
 
+from flinkml_opt import Trainer, flink_options
 from flinkml_opt.scratch import scratch_directory
 from scripts.flink_cluster import LocalCluster
 
@@ -71,32 +72,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--fits", type=int, default=30, help="at least 3")
+    parser.add_argument("--fits", type=int, default=100, help="at least 3")
     parser.add_argument("--upload", action="store_true", help="leave Beam's jar out of Flink's lib/")
     flags = parser.parse_args()
     rows = []
     with (
         scratch_directory() as folder,
         LocalCluster(folder / "cluster", beam_in_lib=not flags.upload) as cluster,
+        flink_options(PipelineOptions(cluster.flags())) as options,
     ):
         write_data(folder / "data.parquet")
-        command = [
-            sys.executable,
-            "-m",
-            "pipelines.train",
-            f"--input={folder / 'data.parquet'}",
-            "--loss=logistic",
-        ]
-        command += [
-            f"--output={folder / 'model.json'}",
-            f"--work_dir={folder / 'work'}",
-            "--quiet",
-            *cluster.flags(),
-        ]
         print(f"| fit | {' | '.join(SLACK)} |\n{'|---' * (len(SLACK) + 1)}|")
         for fit in range(1, flags.fits + 1):
             start = time.perf_counter()
-            subprocess.run(command, check=True, timeout=600, stdout=subprocess.DEVNULL)
+            Trainer().fit(folder / "data.parquet", options=options, work_dir=folder / "work")
             rows.append({"seconds": time.perf_counter() - start, **footprint(cluster, folder / "work")})
             print(f"| {fit} | {' | '.join(f'{rows[-1][name]:.1f}' for name in SLACK)} |", flush=True)
     third = len(rows) // 3

@@ -10,7 +10,7 @@ RUN apt-get update \
 COPY docker/constraints.txt pyproject.toml README.md /src/
 COPY flinkml_opt /src/flinkml_opt
 COPY pipelines /src/pipelines
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[s3,gcs,azure]" && rm -rf /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[s3,gcs,azure,delta,iceberg]" && rm -rf /src
 
 FROM package AS jars
 RUN apt-get update && apt-get install --yes --no-install-recommends openjdk-17-jdk-headless maven
