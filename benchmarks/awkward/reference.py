@@ -92,12 +92,18 @@ class Objective:
                 point, gain = self._newton_step(point, blur / max(terms, 1))
                 if not gain > (1e-5 * blur if kinked and blur > 1e-9 * best else 1e-19 * best):
                     break
-                best = best if kinked else min(best, self.value(point))
-            best = min(best, self.value(point))
+                best = best if kinked else min(best, self._sure_value(point))
+            best = min(best, self._sure_value(point))
             if not kinked or blur <= 1e-9 * best:
                 break
             blur = min(blur, best) / 10
         return best
+
+    def _sure_value(self, point: np.ndarray) -> float:
+        """With what rounding may have taken off, since huge weights on duplicates can seem to gain by it."""
+        value, terms = self.value(point), np.abs(self.A) @ np.abs(point)
+        slopes = self.shares * np.abs(self._derivatives(self.A @ point, 1e-12 * value)[0])
+        return value + float(np.finfo(np.longdouble).eps * np.vdot(slopes, terms))
 
     def _derivatives(self, p: np.ndarray, barrier: float) -> tuple[np.ndarray, np.ndarray]:
         """Each row's slopes, and its curvatures or, for the multinomial loss, its probabilities."""

@@ -23,7 +23,13 @@ from flinkml_opt.solvers.newton.penalty import Penalty
 from flinkml_opt.solvers.newton.policy import HessianPolicy
 from flinkml_opt.solvers.newton.preconditioner import preconditioner_of
 from flinkml_opt.solvers.newton.problem import Problem
-from flinkml_opt.solvers.newton.rounds import barely_smoothed, next_smoothing, real_objective, round_is_over
+from flinkml_opt.solvers.newton.rounds import (
+    barely_smoothed,
+    next_smoothing,
+    real_objective,
+    round_is_over,
+    smoothing_for_newton,
+)
 from flinkml_opt.solvers.newton.row_terms import Screening
 from flinkml_opt.solvers.newton.state import Descent, Outcome
 from flinkml_opt.solvers.newton.steps import Step, choose_step
@@ -44,6 +50,9 @@ _BLIND_STEP = 1e-4
 _FAST_DECREASE, _SLOW_DECREASE = 0.03, 1e-3
 # A sample is too small if the decrement keeps this share of itself from one Newton step to the next.
 _SLOW_CONVERGENCE = 0.2
+# No round of smoothing should start this many times higher than the first.
+_WILD = 10
+# Enough for the pace of a descent, and for its stalls.
 _KEPT_DECREMENTS = 12
 # A pass stalls if the objective falls by no more than its rounding, and the decrement is no lower.
 _ROUNDING, _LOWER = 1e-14, 0.9
@@ -92,7 +101,7 @@ class Stepper:
     def resumed(self, descent: Descent, similar: bool) -> Descent:
         """A descent that goes on from where one for another loss has come to."""
         at, fresh = descent.trial, self.begin(descent.constant, start=descent.trial.point, near=similar)
-        trial = replace(fresh.trial, damping=at.damping if similar else fresh.trial.damping, baseline=None)
+        trial = replace(fresh.trial, damping=at.damping if similar else fresh.trial.damping)
         return replace(
             fresh,
             trial=trial,
@@ -157,6 +166,10 @@ class Stepper:
         ):
             cold = self.begin(descent.constant, at.fold, at.target)
             return replace(cold, dropped_start=True)
+        wild = at.smoothing and descent.objectives and not objective <= _WILD * abs(descent.objectives[0])
+        if wild and self.policy.has_whole_hessian and not descent.insists:
+            # The untried step that ended a round ran off along a flat direction.
+            return replace(self.begin(descent.constant, at.fold, at.target), insists=True)
         if not math.isfinite(objective):
             return _finished(descent, "stuck", at.point)
         if not at.point[columns.constant].any():
@@ -186,7 +199,7 @@ class Stepper:
             if search.share < _SHORT_STEP and not (traits.quadratic or traits.hinge or descent.history):
                 damping = min(max(10 * at.damping * problem.unit, _LEAST_RAISED_DAMPING), _MOST_DAMPING)
                 at = replace(at, damping=damping / problem.unit)
-            if descent.insists and traits.piecewise_quadratic:
+            if descent.insists and traits.piecewise_quadratic and not at.smoothing:
                 at = replace(at, barrier=max(raised, search.share * barrier))
         descent.search, descent.struggled = search, True
         descent.trial = replace(at, point=start + search.share * search.step)
@@ -271,13 +284,8 @@ class Stepper:
         self._escalate(descent, evidence, step)
         newton, smoothing = self.policy.is_newton or descent.insists, at.smoothing
         diagonal, gram = self.policy.next(descent, evidence, point)
-        if problem.traits.hinge and descent.insists and not insisted:
-            # Inexact steps have left multipliers that take longer to mend than to learn again.
-            smoothing, descent.accepted, descent.last_slack = (
-                problem.first_smoothing(warm=True),
-                None,
-                math.inf,
-            )
+        if descent.insists and (fresh := smoothing_for_newton(descent, evidence, not insisted)):
+            smoothing, descent.accepted, descent.last_slack = fresh, None, math.inf
             point = evidence.here.point
         elif smoothing and round_is_over(descent, evidence, newton):
             # An untried step along a flat direction may have spoilt the multipliers before.

@@ -32,6 +32,8 @@ from flinkml_opt.solvers.newton.row_terms import (
 BATCH_VALUES = 1 << 22
 # Below this many vectors, a product for each is quicker than one for all.
 _FEWEST_STACKED = 4
+# In a column whose rows all have less than this share of the greatest curvature, a step is only rounding.
+_FLAT = 1e-28
 
 
 @storable("evaluation-point")
@@ -266,6 +268,7 @@ class _Tally:
             sums.curvature_by_lever += _total(terms.lever, curvature[:, 0])
         if at.damping:
             curvature = curvature + at.damping * _weighted(np.abs(terms.slope), weights)
+            curvature[curvature < _FLAT * curvature.max()] = 0.0
         if at.barrier:
             barriers = at.barrier / self._loss.curvature_radius(p[:, 0], y) ** 2
             curvature = np.maximum(

@@ -75,7 +75,7 @@ def search_on(
     slope = -slope_along(here, -share * step, penalty) / share
     # Near the end values differ by rounding alone, and slopes still tell.
     rounding = _ROUNDING * abs(last.value) + last.noise
-    level = rise <= rounding and (slope <= -first_slope or first_slope >= 0)
+    level = rise <= rounding and (slope <= -first_slope or first_slope >= -last.noise)
     fell = rise <= _SUFFICIENT_DECREASE * share * first_slope or level
     fell |= slope <= 0 and rise <= 1e4 * _ROUNDING * abs(last.value) + last.noise
     mark = (share, rise, slope)

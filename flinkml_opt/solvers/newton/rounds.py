@@ -20,6 +20,8 @@ _SHARP_ENOUGH = 0.3
 _NEWTON_SHARE, _BRISK_SHARE, _SLOW_SHARE = 0.3, 1e-2, 1e-3
 # Nor may the next step move the rows on the kink by more than about half its width.
 _SQUARED_MOVE = 0.2
+# A squared hinge that takes more passes has all but a hard margin, which an interior-point method handles.
+_HARD_MARGIN = 150
 
 
 def real_objective(here: Iterate, sums: PointSums, penalty: Penalty) -> tuple[float, float]:
@@ -39,15 +41,11 @@ def round_is_over(descent: Descent, evidence: Evidence, newton: bool) -> bool:
     if descent.search or evidence.relative(evidence.slack) < _SHARP_ENOUGH * problem.tolerance:
         return False
     brisk = descent.has_short_rounds and not problem.is_wide
-    share = (
-        _SLOW_SHARE
-        if descent.insists
-        else _NEWTON_SHARE
-        if newton
-        else _BRISK_SHARE
-        if brisk
-        else _SLOW_SHARE
-    )
+    share = _NEWTON_SHARE if newton else _BRISK_SHARE if brisk else _SLOW_SHARE
+    if problem.traits.squared_hinge:
+        # No multipliers are carried over, and each row has a barrier of its own.
+        return descent.decrements[-1] <= _BRISK_SHARE * evidence.slack
+    share = _SLOW_SHARE if descent.insists else share
     small = share * min(evidence.slack, 2 * descent.last_slack)
     short = (
         _SQUARED_MOVE
@@ -70,3 +68,19 @@ def next_smoothing(descent: Descent, evidence: Evidence, point: Floats) -> Smoot
 def barely_smoothed(problem: Problem, objective: float) -> Smoothing:
     """For the squared hinge. Its slack, half the squared width, is well within the tolerance."""
     return Smoothing((_SHARP_ENOUGH * problem.tolerance * max(objective, problem.negligible)) ** 0.5)
+
+
+def smoothing_for_newton(descent: Descent, evidence: Evidence, first: bool) -> Smoothing | None:
+    """Where a descent that has turned to the whole Hessian starts its rounds afresh, if it should."""
+    problem, penalized = evidence.problem, evidence.penalty.has_l1 or evidence.penalty.has_l2
+    if problem.traits.hinge and first:
+        # Inexact steps have left multipliers that take longer to mend than to learn again.
+        return problem.first_smoothing(warm=True)
+    if (
+        problem.traits.squared_hinge
+        and penalized
+        and not evidence.at.smoothing
+        and descent.passes > _HARD_MARGIN
+    ):
+        return Smoothing(evidence.objective**0.5)
+    return None

@@ -120,7 +120,9 @@ def screened(
         # To rule out a class that a row all but rules out lowers its loss too.
         rest = plain_terms(loss, np.where((terms.slope >= 0) & (terms.slope < least[:, None]), -np.inf, p), y)
         return replace(rest, loss=terms.loss, minorant=rest.loss)
-    radius = loss.curvature_radius(p[:, 0], y) if loss.traits.piecewise_quadratic else by.radius
+    radius: Floats | float = by.radius
+    if loss.traits.piecewise_quadratic:
+        radius = np.hypot(loss.curvature_radius(p[:, 0], y), 0.0 if terms.exact is None else by.radius)
     weak = terms.curvature[:, 0] * radius**2 < least
     curvature = np.where(weak[:, None], 0.0, terms.curvature)
     if loss.traits.hinge:
