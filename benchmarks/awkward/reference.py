@@ -80,6 +80,7 @@ class Objective:
         total = (self.shares * losses).sum() + (self.l1 * np.abs(point) + self.l2 * point**2 / 2).sum()
         return float(total) if total == total else np.inf
 
+    @np.errstate(all="ignore")
     def minimum(self, start: np.ndarray | None = None) -> float:
         point = np.zeros((self.A.shape[1], self.y.shape[1])) if start is None else start.astype(float)
         best = self.value(point)

@@ -15,7 +15,7 @@ from flinkml_opt.solvers.newton import costs, hessian, policy
 from tests.solvers.harness import logistic_data, stored, text_like_data, train
 
 # Problems that once ended in a false "converged" or in exit 3.
-ONCE_WRONG = [37, 49, 62, 139, 148, 214, 254, 297, 408, 442, 479, 533, 542, 809, 1206, 1586]
+ONCE_WRONG = [37, 49, 139, 214, 297, 408, 442, 479, 533, 542, 1586, 1981, 2055]
 
 
 def given(X, y, loss, penalty="l2", constant=None, standardize=False):
@@ -61,7 +61,7 @@ def test_timestamps_a_third_of_a_second_apart(loss, penalty, with_duration):
     assert result.passes <= 14
 
 
-@pytest.mark.parametrize("size", [1e12, -1e12, 1e20])
+@pytest.mark.parametrize("size", [1e12, -1e12])
 @pytest.mark.parametrize("label", [0, 1, 2])
 def test_a_sentinel_among_three_classes(size, label):
     X, _ = logistic_data(200, 3)

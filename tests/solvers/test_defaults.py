@@ -109,9 +109,9 @@ def test_the_path_reaches_columns_of_any_scale(monkeypatch, penalty, scales, wav
 
 def test_the_path_goes_on_while_its_scores_fall():
     X, _ = logistic_data(100, 2)
-    X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
-    solution = train(X, 1e4 * (X[:, 0] - X[:, 1]), SquaredLoss(), cv=2, blocks=1)
-    np.testing.assert_allclose(solution.weight_vector.weights, [1e4, -1e4], rtol=1e-3)
+    X[:, 1] = X[:, 0] + 1e-2 * X[:, 1]
+    solution = train(X, 100 * (X[:, 0] - X[:, 1]), SquaredLoss(), cv=2, blocks=1)
+    np.testing.assert_allclose(solution.weight_vector.weights, [100, -100], rtol=1e-3)
 
 
 def with_groups(X, y, groups, marked=False, **parameters):

@@ -129,7 +129,7 @@ class Evidence:
         groups = map(preconditioner.grouped, (newton, gradient, end, l1))
         for hessian, step, pull, point, factors in zip(preconditioner.hessians, *groups, strict=True):
             slope = steepest_slope(point, pull + hessian.times(step) - hessian.padding * step, factors)
-            roots = np.sqrt(hessian.diagonal)
+            roots = hessian.sizes if preconditioner.has_root else np.sqrt(hessian.diagonal)
             rounding = (
                 hessian.rounding * hessian.sizes * self._ordinary_slope + 2 * hessian.rounding * factors
             )

@@ -115,6 +115,12 @@ class Stepper:
         penalty = Penalty(problem.norm, descent.constant, columns)
         if not sums.weight:
             raise InputError("there are too few rows to choose lambda: one fold holds them all")
+        if problem.outputs > 1 and (descent.needs_root or descent.check):
+            # The classes' gradients sum to 0, but for rounding that no curvature would stand against.
+            assert sums.gradient is not None
+            intercepts = sums.intercept_gradient - sums.intercept_gradient.mean()
+            gradient = sums.gradient - sums.gradient.mean(axis=1, keepdims=True)
+            sums = replace(sums, gradient=gradient, intercept_gradient=intercepts)
         here = _iterate(at.point, sums, penalty)
         objective, stretch = real_objective(here, sums, penalty)
         if descent.check:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from flinkml_opt.objective.losses import LogisticLoss, PartialLossFunction
+from flinkml_opt.objective.losses import LogisticLoss, PartialLossFunction, class_signs
 from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.serialization import storable
 
@@ -118,7 +118,9 @@ def screened(
     least = by.cutoff / (np.ones(len(y)) if weights is None else weights)
     if p.shape[1] > 1:
         # To rule out a class that a row all but rules out lowers its loss too.
-        rest = plain_terms(loss, np.where((terms.slope >= 0) & (terms.slope < least[:, None]), -np.inf, p), y)
+        rest = plain_terms(
+            loss, np.where((class_signs(y, p.shape[1]) < 0) & (terms.slope < least[:, None]), -np.inf, p), y
+        )
         return replace(rest, loss=terms.loss, minorant=rest.loss)
     radius: Floats | float = by.radius
     if loss.traits.piecewise_quadratic:
