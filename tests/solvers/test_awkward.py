@@ -73,8 +73,7 @@ def test_a_sentinel_among_three_classes(size, label):
 
 def wide_counts():
     X, _ = text_like_data(150, 2500, values=12)
-    scores = X @ np.random.default_rng(1).normal(size=2500)
-    return X, np.random.default_rng(2).poisson(np.exp(2 + 2 * (scores - scores.mean()) / scores.std())) * 1.0
+    return X, np.random.default_rng(2).poisson(np.exp(np.random.default_rng(3).normal(0, 3, 150))) * 1.0
 
 
 def test_wide_standardised_poisson_with_all_state_read_back():
