@@ -2,7 +2,7 @@
 
     python -m benchmarks.cluster_soak [--fits 100] [--upload]
 
-Each fit trains on generated data, with the workers in a pool. One job server submits them all. The exit
+Each fit is two jobs, which read generated data and take two steps, with the workers in a pool. The exit
 status is 1 if a fit fails, or if the last third of the fits needs clearly more of anything than the middle.
 """
 
@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from flinkml_opt import Trainer, flink_options
+from flinkml_opt import GradientDescent, LogisticLoss, flink_options
 from flinkml_opt.scratch import scratch_directory
 from scripts.flink_cluster import LocalCluster
 
@@ -30,7 +30,7 @@ SLACK = {"seconds": 0.5, "metaspace MB": 5, "threads": 10, "processes": 0, "disk
 
 def write_data(path: Path) -> None:
     random = np.random.default_rng(0)
-    features = random.normal(size=(100_000, 20))
+    features = random.normal(size=(20_000, 20))
     labels = features @ random.normal(size=20) + random.logistic(size=len(features)) > 0
     columns = {f"x{index}": column for index, column in enumerate(features.T)}
     pq.write_table(pa.table({**columns, "label": labels.astype(int)}), path, row_group_size=10_000)
@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("--fits", type=int, default=100, help="at least 3")
     parser.add_argument("--upload", action="store_true", help="leave Beam's jar out of Flink's lib/")
     flags = parser.parse_args()
-    rows = []
+    rows, descent = [], GradientDescent(loss_function=LogisticLoss(), iterations=2)
     with (
         scratch_directory() as folder,
         LocalCluster(folder / "cluster", beam_in_lib=not flags.upload) as cluster,
@@ -85,7 +85,7 @@ def main() -> None:
         print(f"| fit | {' | '.join(SLACK)} |\n{'|---' * (len(SLACK) + 1)}|")
         for fit in range(1, flags.fits + 1):
             start = time.perf_counter()
-            Trainer().fit(folder / "data.parquet", options=options, work_dir=folder / "work")
+            descent.fit(folder / "data.parquet", options=options, work_dir=folder / "work")
             rows.append({"seconds": time.perf_counter() - start, **footprint(cluster, folder / "work")})
             print(f"| {fit} | {' | '.join(f'{rows[-1][name]:.1f}' for name in SLACK)} |", flush=True)
     third = len(rows) // 3

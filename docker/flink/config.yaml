@@ -25,6 +25,9 @@ taskmanager.memory.segment-size: 8kb
 heartbeat.interval: 1s
 heartbeat.timeout: 30s
 
+# A busy TaskManager can take longer than the default 10 s to start the tasks of 40 stages.
+pekko.ask.timeout: 60s
+
 # A TaskManager that starts before the JobManager would wait ten seconds to try again.
 cluster.registration.error-delay: 500ms
 
