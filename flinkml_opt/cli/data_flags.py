@@ -11,7 +11,7 @@ from flinkml_opt.data.options import ESCAPES, FORMATS, DataOptions
 FILE_FLAGS = (
     "format label weight features ignore categorical hash_bits missing max_bad_rows delimiter decimal "
     "encoding header skip_rows whole_files initial_model validation quote escape row_names where "
-    "validation_where fold_by numeric not_missing date_order"
+    "validation_where fold_by numeric not_missing date_order terms"
 )
 
 
@@ -74,6 +74,12 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     add("--ignore", metavar="A,B", help="use all columns but these")
     add("--categorical", metavar="A,B", help="columns of numbers that stand for categories")
     add("--numeric", metavar="A,B", help="columns that are numbers or dates, whatever they look like")
+    add(
+        "--terms",
+        action="append",
+        metavar="A,B",
+        help="the forms that columns take, such as 'log(income),smooth(age),city:month(day)'; may repeat",
+    )
     add("--hash_bits", type=int, metavar="N", help="hash the categories into 2^N features")
     add("--missing", metavar="A,B", help="more spellings of a missing value, such as -999")
     add("--not_missing", metavar="A,B", help="spellings that are values and no gaps, such as NA")

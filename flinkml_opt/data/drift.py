@@ -25,8 +25,14 @@ class Drift:
     remarks: Remarks = field(default_factory=Remarks)
     # The rows with a value that may be unseen or not: a hashed column keeps no list of its levels.
     unknown: dict[str, int] = field(default_factory=dict)
+    # The rows with a number far outside training's range, and the least and the greatest of those.
+    far: dict[str, tuple[int, float, float]] = field(default_factory=dict)
 
     def merge(self, other: "Drift") -> "Drift":
+        far = self.far | other.far
+        for name in self.far.keys() & other.far.keys():
+            mine, theirs = self.far[name], other.far[name]
+            far[name] = mine[0] + theirs[0], min(mine[1], theirs[1]), max(mine[2], theirs[2])
         return Drift(
             self.rows + other.rows,
             dict(Counter(self.unseen) + Counter(other.unseen)),
@@ -34,16 +40,27 @@ class Drift:
             self.left_out.merge(other.left_out),
             self.remarks.merge(other.remarks),
             dict(Counter(self.unknown) + Counter(other.unknown)),
+            far,
         )
 
-    def describe(self, missing_in_training: Mapping[str, float]) -> tuple[dict[str, Any], list[str]]:
+    def describe(
+        self, missing_in_training: Mapping[str, float], rare_in_training: Mapping[str, float] | None = None
+    ) -> tuple[dict[str, Any], list[str]]:
+        """In the columns of `rare_in_training`, rare levels count as unseen: they share one feature."""
         report, warnings = self.left_out.describe()
         report |= {**self.remarks.report, "columns": {}}
         warnings += self.remarks.warnings
         for name, usual in missing_in_training.items():
             unseen, missing = self._unseen_share(name), self.missing.get(name, 0) / max(self.rows, 1)
             report["columns"][name] = {"unseen": unseen, "missing": missing, "missing_in_training": usual}
-            if unseen is not None and unseen > _MARGIN:
+            if rare_in_training and (rare := rare_in_training.get(name)) is not None:
+                report["columns"][name]["unseen_in_training"] = rare
+                if is_far_above(unseen or 0.0, rare):
+                    warnings.append(
+                        f"In {unseen:.1%} of the rows, {name!r} has a value that was rare or absent in "
+                        f"training, against {rare:.1%} then."
+                    )
+            elif unseen is not None and unseen > _MARGIN:
                 warnings.append(f"In {unseen:.1%} of the rows, {name!r} has a value that training never saw.")
             if is_far_above(missing, usual):
                 warnings.append(

@@ -12,7 +12,9 @@ from flinkml_opt.data.labels import LabelEncoding
 from flinkml_opt.data.options import DATE_ORDERS, MAX_FEATURES, MAX_HASH_BITS
 from flinkml_opt.data.places import quoted
 from flinkml_opt.data.source import READING_RULES, Encoding
+from flinkml_opt.data.tables.columns import OTHER
 from flinkml_opt.data.tables.encoding import GROUPS, TableEncoding
+from flinkml_opt.data.tables.terms.stored import term_from_json
 from flinkml_opt.data.vectors import VectorEncoding
 from flinkml_opt.errors import InputError
 
@@ -22,7 +24,17 @@ _ALLOWED: dict[str, Any] = {
     "hash_bits": range(MAX_HASH_BITS + 1),
     "date_order": (None, *DATE_ORDERS),
 }
-_REQUIRED = (*GROUPS, "hash_bits", "label_column", "input_columns", "missing")
+_OBJECTS = Sequence[dict]  # type: ignore[type-arg]
+_REQUIRED = (
+    "numbers",
+    "categories",
+    "hashed",
+    "vectors",
+    "hash_bits",
+    "label_column",
+    "input_columns",
+    "missing",
+)
 
 
 def encoding_from_json(stored: Any) -> Encoding:
@@ -53,15 +65,24 @@ def _labels(classes: Any) -> LabelEncoding:
 
 def _table(labels: LabelEncoding, fields: dict[str, Any]) -> TableEncoding:
     groups: dict[str, Any] = {
-        group: [kind(**_checked_fields(kind, c)) for c in _checked(fields.pop(group), Sequence[dict], group)]  # type: ignore[type-arg]
+        group: [kind(**_checked_fields(kind, c)) for c in _checked(fields.pop(group), _OBJECTS, group)]
         for group, kind in GROUPS.items()
+        if group in fields
     }
+    terms = _checked(fields.pop("terms"), _OBJECTS, "terms") if "terms" in fields else None
     encoding = TableEncoding(labels, **groups, **_checked_fields(TableEncoding, fields))
     if len({column.name for column in encoding.columns}) < len(encoding.columns):
         raise ValueError("two of its columns have one name")
     for column in encoding.hashed:
         column.taken_slots  # noqa: B018  (damage shows now, and not on a worker)
-    return encoding
+    if any(c.other_share is not None and OTHER not in c.levels[-1:] for c in encoding.categories):
+        raise ValueError("a category lacks the level that its rare values share")
+    if terms is None:
+        return encoding
+    columns = {column.name: column for column in encoding.columns}
+    return dataclasses.replace(
+        encoding, terms=[term_from_json(term, columns, encoding.hash_bits, _checked_fields) for term in terms]
+    )
 
 
 def _checked_fields(kind: type, fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The names of features, of which a model may have too many to hold as strings."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import accumulate
 from typing import Any
 
 # Names that differ by a number: the text before it, the numbers, and the text after it.
@@ -9,11 +10,12 @@ Numbered = tuple[str, range, str]
 
 
 class FeatureNames(Sequence[str]):
-    """Some listed names, then runs of numbered ones, which are made on demand. A slice is a list."""
+    """Runs of listed names, and of numbered ones, which are made on demand. A slice is a list."""
 
-    def __init__(self, listed: list[str], runs: Sequence[Numbered]) -> None:
-        self._listed, self._runs = listed, runs
-        self._length = len(listed) + sum(len(numbers) for _, numbers, _ in runs)
+    def __init__(self, runs: Sequence[list[str] | Numbered]) -> None:
+        self._runs = runs
+        self._starts = [0, *accumulate(len(run if isinstance(run, list) else run[1]) for run in runs)]
+        self._length = self._starts[-1]
 
     def __len__(self) -> int:
         return self._length
@@ -44,12 +46,9 @@ class FeatureNames(Sequence[str]):
         return repr(self[:1000]) if self._length <= 1000 else f"{repr(self[:1000])[:-1]}, ...]"
 
     def _between(self, start: int, stop: int) -> Iterator[str]:
-        parts, first = [iter(self._listed[start:stop])], len(self._listed)
-        for before, numbers, after in self._runs:
-            parts.append(_numbered(before, numbers[max(start - first, 0) : max(stop - first, 0)], after))
-            first += len(numbers)
-        return chain.from_iterable(parts)
-
-
-def _numbered(before: str, numbers: range, after: str) -> Iterator[str]:
-    return (f"{before}{number}{after}" for number in numbers)
+        for at in range(bisect_right(self._starts, start) - 1, len(self._runs)):
+            run, first = self._runs[at], self._starts[at]
+            if first >= stop:
+                return
+            own = slice(max(start - first, 0), stop - first)
+            yield from run[own] if isinstance(run, list) else (f"{run[0]}{n}{run[2]}" for n in run[1][own])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from flinkml_opt.data.tables.terms.grammar import split_terms
 from flinkml_opt.errors import UsageError
 
 FORMATS = ("libsvm", "csv", "parquet", "jsonl", "avro", "delta", "iceberg")
@@ -44,6 +45,8 @@ class DataOptions:
     validation_where: Sequence[str] = ()
     # Rows with the same value in this column share a fold.
     fold_by: str | None = None
+    # The forms that columns take, such as "smooth(age),city:linear(day)".
+    terms: Sequence[str] = ()
 
     # These overrule what is detected in a CSV file.
     # One character, "tab", or "whitespace" for runs of spaces and tabs.
@@ -69,6 +72,7 @@ class DataOptions:
         for name in ("where", "validation_where"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given or ()))
+        object.__setattr__(self, "terms", split_terms(self.terms))
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
         self._require("format", self.format in FORMATS, f"one of {', '.join(FORMATS)}")

@@ -16,7 +16,8 @@ from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.places import LeftOut
 from flinkml_opt.data.remarks import Remarks
 from flinkml_opt.data.source import Chunk, Encoding, Plan, Profile
-from flinkml_opt.errors import InputError
+from flinkml_opt.data.tables.terms.grammar import NONE
+from flinkml_opt.errors import InputError, UsageError
 from flinkml_opt.objective.blocks import joined_weights
 from flinkml_opt.objective.summary import DataSummary
 from flinkml_opt.objective.vectors import LabeledVector, Matrix, Task
@@ -66,7 +67,7 @@ class VectorEncoding(Encoding):
 
     def feature_names(self) -> Sequence[str]:
         first = self.first_index or 0
-        return FeatureNames([], [("", range(first, first + self.size), "")])
+        return FeatureNames([("", range(first, first + self.size), "")])
 
     def features(self, chunk: Chunk) -> Matrix:
         if not isinstance(chunk, VectorChunk):
@@ -135,6 +136,8 @@ class VectorProfile(Profile):
         return self
 
     def plan(self, options: DataOptions, task: Task | None, previous: Encoding | None) -> Plan:
+        if options.terms and NONE not in options.terms:
+            raise UsageError("--terms names the forms of a table's columns, and this input has vectors")
         labels, label_summary = self.labels.plan(options, task, previous)
         first, end = self.first_index, self.end or 0
         if first is not None and isinstance(previous, VectorEncoding):

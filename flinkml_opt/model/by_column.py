@@ -42,16 +42,12 @@ class ModelByColumn(Model):
     @property
     def takes_columns_as_they_are(self) -> bool:
         """Whether a matrix of the table's columns scores as the table does."""
-        return len(self.encoding.numbers) == self.encoding.width
+        return self.encoding.plain_numbers is not None
 
     def renamed(self, names: Sequence[str]) -> "ModelByColumn":
         """The same model, for an input whose columns have these names."""
-        encoding, new = self.encoding, dict(zip(self.encoding.input_columns, names, strict=True))
-        groups: dict[str, Any] = {
-            group: [replace(column, name=new[column.name]) for column in getattr(encoding, group)]
-            for group in ("numbers", "categories", "hashed", "vectors")
-        }
-        return replace(self, encoding=replace(encoding, input_columns=list(names), **groups))
+        new = dict(zip(self.encoding.input_columns, names, strict=True))
+        return replace(self, encoding=self.encoding.renamed(new))
 
     def score_slices(self, X: Any) -> Iterator[Floats]:
         X = list(X) if isinstance(X, Iterator) and not has_names(X) else X

@@ -100,7 +100,7 @@ def test_a_polars_frame():
     frame = frame.cast({"a": pl.Categorical, "c": pl.Enum(["v", "u", "w"])})
     frame = frame.with_columns(tags=pl.concat_list("b"), nested=pl.struct("b"))
     result = plan_chunks(chunks_of_table(frame, DataOptions(where="d < 3")))
-    assert result.names == ["d", "a=1", "a=2", "b is missing", "b=x", "c=u", "c=v"]
+    assert result.names == ["d", "a=1", "a=2", "b is missing", "b=x", "c=u", "c=v", "tags=x"]
 
 
 @pytest.mark.parametrize("kind", [pa.binary(16), pa.uuid(), pa.binary()])
@@ -178,7 +178,7 @@ def test_an_open_order_of_dates_needs_the_flag(write):
     with pytest.raises(InputError, match=r"line 2: '01/13/1970'.*--date_order"):
         features_for(day_first.encoding, other)
     assert features_for(day_first.encoding, other, date_order="A=mdy").tolist() == [[12, 1]]
-    iso = read(write(csv_text(with_label(a=["1970-01-02", "1970-01-03"])), "iso.csv")).encoding
+    iso = read(write(csv_text(with_label(a=["1970-01-02", "1970-03-03"])), "iso.csv")).encoding
     with pytest.raises(InputError, match=r"line 2: '01/02/1970'.*--date_order"):
         features_for(iso, path)
     assert features_for(iso, path, date_order="dmy").tolist() == [[31], [2]]

@@ -76,7 +76,7 @@ def test_text_that_was_cut_within_an_emoji(write):
 
 def test_lists_of_numbers_are_vectors(write):
     path = write(lines([{"v": [1, 2], "tags": ["a"], "label": 0}, {"v": [3, 4.5], "label": 1}]), "a.jsonl")
-    assert read(path).X.tolist() == [[1, 2], [3, 4.5]]
+    assert read(path).X.tolist() == [[1, 2, 1], [3, 4.5, 0]]
 
 
 @pytest.mark.parametrize("workers", [1, 4])

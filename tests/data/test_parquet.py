@@ -79,8 +79,9 @@ def test_types(write):
         "city is missing": [0, 0, 1],
         "city=a": [0, 1, 0],
         "city=b": [1, 0, 0],
+        "tags=a": [1, 0, 0],
     }
-    assert {result.used_as(name) for name in ("nothing", "bytes", "tags", "record")} == {"nothing"}
+    assert {result.used_as(name) for name in ("nothing", "bytes", "record")} == {"nothing"}
     assert result.encoding.labels.classes == (False, True)
 
 
@@ -141,7 +142,8 @@ def test_shards_may_differ_in_order_and_type(write):
     assert_same(read(shards), read(write("a,b,label\n1,x,0\n2,y,1\n3.5,,1\n")))
     mixed = [write({"a": a, "label": [0, 1, 0]}, f"{a[0]}.parquet") for a in ([1, 2, 3], ["x", "y", "z"])]
     result = read(mixed)
-    assert result.used_as("a") == "hashed"
+    assert result.names == ["a=x", "a=y", "a=z", "a is other"]
+    assert "--categorical" in result.plan.warnings[0]
     np.testing.assert_array_equal(features_for(result.encoding, write("a\n1\n2\n3\nx\ny\nz\n")), result.X)
     assert read(mixed, categorical="a").names == [f"a={level}" for level in "123xyz"]
 

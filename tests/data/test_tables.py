@@ -2,6 +2,7 @@ import collections
 import json
 import pickle
 import random
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -52,6 +53,7 @@ def mixed_table(rng, rows=240):
 def test_features_equal_those_of_pandas(write):
     path = write(table(**mixed_table(random.Random(0))))
     result, frame = read(path, ignore="w"), pd.read_csv(path, dtype={"rooms": str})
+    weekdays = pd.to_datetime(frame["day"]).dt.strftime("%a")
     frame["day"] = (pd.to_datetime(frame["day"]) - pd.Timestamp(0)).dt.days
     expected = {}
     for name in ("amount", "day"):
@@ -59,6 +61,7 @@ def test_features_equal_those_of_pandas(write):
     for name in ("amount", "day", "rooms", "late"):
         expected[f"{name} is missing"] = frame[name].isna()
     expected |= pd.get_dummies(frame[["rooms", "late"]], prefix_sep="=").to_dict("series")
+    expected |= pd.get_dummies(weekdays, prefix="weekday(day)", prefix_sep="=").to_dict("series")
     assert sorted(result.names) == sorted(expected)
     for name, values in expected.items():
         np.testing.assert_allclose(result.column(name), values.astype(float), rtol=1e-12)
@@ -140,16 +143,19 @@ def test_hashes_are_fixed_and_rows_hold_each_index_once(write):
     assert crowded.X.sum(axis=1).tolist() == [20] * 6
 
 
-def test_many_levels_are_hashed_and_ids_left_out_with_a_bounded_profile(write, monkeypatch):
+def test_many_levels_keep_their_names_and_ids_are_left_out_with_a_bounded_profile(write, monkeypatch):
     monkeypatch.setattr(column_statistics, "MAX_LEVELS", 100)
+    monkeypatch.setattr("flinkml_opt.data.tables.tally.MOST_VALUES", 2500)
+    shrink(monkeypatch, 20_000)
     sizes = []
     for rows in (8_000, 32_000):
         path = write(table(id=[f"u{n}" for n in range(rows)], site=[f"s{n % 2000}" for n in range(rows)]))
         result = read(path)
-        assert (result.used_as("id"), result.used_as("site")) == ("nothing", "hashed")
-        assert result.plan.summary.features == 4096
-        sizes.append(len(pickle.dumps(chunks_of(path)[0].profile())))
-    assert sizes[1] < 1.01 * sizes[0]
+        assert (result.used_as("id"), result.used_as("site")) == ("nothing", "category")
+        assert result.plan.summary.features == 2001
+        profile = reduce(lambda a, b: a.merge(b), (chunk.profile() for chunk in chunks_of(path)))
+        sizes.append(len(pickle.dumps(profile)))
+    assert sizes[1] < 1.2 * sizes[0]
 
 
 def test_a_stored_model_reads_new_rows_by_name_and_reports_drift(write):

@@ -91,6 +91,7 @@ def _chunk(rows: RawRows) -> TableChunk:
         varied_columns=features.varied,
         bare_columns=features.bare,
         cells=features.cells,
+        list_columns=features.lists,
         vectors=features.vectors,
         needs_levels=features.needs_levels,
         targets=targets,

@@ -12,8 +12,12 @@ from flinkml_opt.data.places import LeftOut, Place
 from flinkml_opt.data.remarks import Remarks
 from flinkml_opt.data.source import Chunk
 from flinkml_opt.data.tables.cells import Cells
+from flinkml_opt.data.tables.terms.grammar import Factor, Named
 from flinkml_opt.objective.vectors import Floats, Matrix
 from flinkml_opt.serialization import storable
+
+# Here, since `--help` imports the grammar and must not wait for NumPy.
+storable("term-factor")(Factor)
 
 
 @storable("origins")
@@ -62,6 +66,20 @@ class Outline:
     date_orders: dict[str, str] = field(default_factory=dict)
     # Whether the format has real nulls.
     typed: bool = False
+    # From `--terms`, under the columns' own names.
+    terms: list[Named] = field(default_factory=list)
+    is_auto: bool = False
+
+    @cached_property
+    def forms(self) -> dict[str, set[str | None]]:
+        """For each column that a term names."""
+        forms: dict[str, set[str | None]] = {}
+        for factor in (factor for term in self.terms for factor in term):
+            forms.setdefault(factor.column, set()).add(factor.form)
+        return forms
+
+    def has_form(self, name: str, *forms: str) -> bool:
+        return name in self.forms and not self.forms[name].isdisjoint(forms)
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -78,7 +96,7 @@ class Outline:
     def is_named(self, name: str) -> bool:
         """Whether the user asked for this feature by its name."""
         declared = name in self.categorical_names and name not in self.typed_categories
-        return self.is_listed or declared or name in self.numeric_names
+        return self.is_listed or declared or name in self.numeric_names or name in self.forms
 
 
 @dataclass(frozen=True)
@@ -117,6 +135,8 @@ class TableChunk(Chunk):
     groups: np.ndarray | None = None
     # Whether those are 1 for validation rows and 0 for others.
     marks_validation: bool = False
+    # Those of `cells` that hold lists of strings.
+    list_columns: list[str] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -125,6 +145,10 @@ class TableChunk(Chunk):
     @cached_property
     def number_positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.number_columns)}
+
+    def is_complete(self, column: str) -> bool:
+        """True only if it has a number in every row."""
+        return column in self.number_positions and bool(np.isfinite(self.sums[self.number_positions[column]]))
 
     def values(self, column: str, date_order: str | None = None) -> Floats:
         """A column as numbers, with NaN for all else. Rows in memory may lack a column altogether."""

@@ -10,17 +10,20 @@ from flinkml_opt.data.label_profile import LabelProfile
 from flinkml_opt.data.labels import meaning, original
 from flinkml_opt.data.matrices import stored_values
 from flinkml_opt.data.places import Place, quoted
-from flinkml_opt.data.tables import hashing, row_numbers
+from flinkml_opt.data.tables import giveaways, hashing, row_numbers
 from flinkml_opt.data.tables.cells import Cells, Kind
 from flinkml_opt.data.tables.chunk import Outline, TableChunk
 from flinkml_opt.data.tables.date_statistics import DateStatistics
 from flinkml_opt.data.tables.distinct import Distinct
+from flinkml_opt.data.tables.shapes import Shape, merged_readings, shapes_of
+from flinkml_opt.data.tables.tally import Tally
+from flinkml_opt.data.tables.vocabulary import Vocabulary
 from flinkml_opt.errors import InputError
 from flinkml_opt.objective.vectors import Floats
 
-# A text column with more levels than this has no vocabulary.
+# A text column with more levels than this keeps only the frequent ones.
 MAX_LEVELS = 10_000
-# Nor does one with more distinct numbers than this. Every numeric column of a CSV file pays for it.
+# So does one with more distinct numbers than this. Every numeric column of a CSV file pays for it.
 MAX_NUMBER_LEVELS = 500
 # With more features than this, numbers are levels by their values, and only so many.
 WIDE, MAX_NUMBER_LEVELS_IF_WIDE = 1000, 32
@@ -43,6 +46,7 @@ class TextStatistics:
     # The first cell of each kind that might be a stray.
     examples: dict[Kind, Example] = field(default_factory=dict)
     dates: DateStatistics | None = None
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
     @classmethod
     def of(cls, cells: Cells, chunk: TableChunk, *, with_levels: bool, declared: bool) -> "TextStatistics":
@@ -64,6 +68,7 @@ class TextStatistics:
         self.words = _union(self.words, other.words, MAX_LEVELS)
         self.numbers = _union(self.numbers, other.numbers, MAX_NUMBER_LEVELS)
         self.distinct = self.distinct.merge(other.distinct)
+        self.vocabulary = self.vocabulary.merge(other.vocabulary)
         self.dates = (
             self.dates.merge(other.dates) if self.dates and other.dates else self.dates or other.dates
         )
@@ -88,6 +93,9 @@ class Statistics:
     # The weight of the rows that hold a number or a date, and the weighted sum of those:
     weights: Floats
     totals: Floats
+    # The least and the greatest number, or NaN:
+    lows: Floats
+    highs: Floats
     texts: dict[str, TextStatistics]
     # Columns with numbers whose spellings were never known.
     unspelled: set[str]
@@ -102,10 +110,21 @@ class Statistics:
     read_anew: set[str] = field(default_factory=set)
     label_gaps: Counter[str] = field(default_factory=Counter)
     validation_rows: int = 0
+    # Of dates, and of the numbers whose terms need it. Dates that depend on the order have one for each.
+    shapes: dict[str, list[Shape]] = field(default_factory=dict)
+    list_columns: set[str] = field(default_factory=set)
+    sample: giveaways.Sample | None = None
 
     @property
     def names(self) -> list[str | None]:
         return [*self.outline.features, self.outline.label]
+
+    def is_prose(self, name: str) -> bool:
+        text = self.texts.get(name)
+        return text is not None and text.vocabulary.is_prose(text.distinct_words)
+
+    def tokens(self, name: str) -> Tally:
+        return self.texts[name].vocabulary.all_tokens()
 
     def number_levels(self, index: int) -> set[str] | None:
         """The spellings of a column's numbers. None if they are too many, or not known."""
@@ -129,7 +148,13 @@ class Statistics:
             chunk = chunk.without(np.flatnonzero(chunk.targets.weights == 0))
         size = len(outline.features) + 1
         sizes = {name: (m.shape[1], chunk.origins.of(0)) for name, m in chunk.vectors.items() if chunk.rows}
-        arrays = np.zeros((size, len(Kind)), np.int64), np.zeros(size), np.zeros(size)
+        arrays = (
+            np.zeros((size, len(Kind)), np.int64),
+            np.zeros(size),
+            np.zeros(size),
+            np.full(size, np.nan),
+            np.full(size, np.nan),
+        )
         statistics = cls(
             outline, labels, chunk.rows, *arrays, {}, set(), sizes, vector_values, np.empty((size, 0))
         )
@@ -151,6 +176,12 @@ class Statistics:
         self.rows += other.rows
         self.counts, self.weights = self.counts + other.counts, self.weights + other.weights
         self.totals = self.totals + other.totals
+        self.lows, self.highs = np.fmin(self.lows, other.lows), np.fmax(self.highs, other.highs)
+        for name, readings in other.shapes.items():
+            self.shapes[name] = merged_readings(self.shapes.get(name, [Shape()]), readings)
+        self.list_columns |= other.list_columns
+        if other.sample:
+            self.sample = self.sample.merge(other.sample) if self.sample else other.sample
         for name, text in other.texts.items():
             self.texts.setdefault(name, TextStatistics()).merge(text)
         self.unspelled |= other.unspelled
@@ -182,9 +213,15 @@ class Statistics:
         self.totals[numeric] = chunk.sums if weights is None else np.einsum("ij,i->j", chunk.numbers, weights)
         with_gaps = np.flatnonzero(np.isnan(chunk.sums))
         self._add_values(numeric[with_gaps], chunk.numbers.T[with_gaps], weights)
+        self.lows[numeric], self.highs[numeric] = np.fmin.reduce(chunk.numbers), np.fmax.reduce(chunk.numbers)
         for name, cells in chunk.cells.items():
             if name not in chunk.number_positions and _has_values(cells):
-                self._add_values([position[name]], cells.values()[None], weights)
+                at = position[name]
+                self._add_values([at], cells.values()[None], weights)
+                self.lows[at], self.highs[at] = np.nanmin(cells.numbers), np.nanmax(cells.numbers)
+        self.shapes, self.list_columns = shapes_of(chunk), set(chunk.list_columns)
+        if len(self.outline.features) in range(2, giveaways.MOST_COLUMNS + 1):
+            self.sample = giveaways.Sample.of(chunk)
         unspelled = set(chunk.number_columns).difference(
             chunk.cells, chunk.bare_columns, chunk.varied_columns
         )
@@ -210,6 +247,7 @@ class Statistics:
             self.texts[name] = TextStatistics.of(
                 cells, chunk, with_levels=chunk.needs_levels, declared=declared
             )
+            self.texts[name].vocabulary = Vocabulary.of(chunk, name)
         self.counts[-1, Kind.NUMBER] = chunk.rows
         if chunk.label_cells and self.outline.label is not None:
             self.counts[-1] = chunk.label_cells.counts()
@@ -231,11 +269,11 @@ class Statistics:
 
     def _align(self, outline: Outline) -> None:
         rows = [*map(outline.positions.__getitem__, self.outline.features), -1]
-        for name in ("counts", "weights", "totals", "few_numbers"):
+        for name in ("counts", "weights", "totals", "lows", "highs", "few_numbers"):
             known = getattr(self, name)
             aligned = np.full_like(
                 known,
-                np.nan if name == "few_numbers" else 0,
+                np.nan if name in ("lows", "highs", "few_numbers") else 0,
                 shape=(len(outline.features) + 1, *known.shape[1:]),
             )
             aligned[rows] = known

@@ -5,19 +5,23 @@ import re
 
 import numpy as np
 
-from flinkml_opt.data.options import DataOptions
+from flinkml_opt.data.options import DATE_ORDERS, DataOptions
 from flinkml_opt.data.tables.cells import Kind, count_strays, stray_cause
-from flinkml_opt.data.tables.column_statistics import Statistics, TextStatistics
+from flinkml_opt.data.tables.column_statistics import MAX_LEVELS, Statistics, TextStatistics
 from flinkml_opt.data.tables.columns import (
     GAP,
+    OTHER,
     CategoryColumn,
     Column,
     HashedColumn,
     NumberColumn,
+    TextColumn,
     VectorColumn,
+    type_of,
 )
 from flinkml_opt.data.tables.decisions import Decision
 from flinkml_opt.data.tables.names import name_key
+from flinkml_opt.data.tables.terms.grammar import NONE
 from flinkml_opt.errors import InputError
 
 # Words among numbers are strays up to this share of the values, or up to FEW if they are a minority.
@@ -25,6 +29,8 @@ STRAY_SHARE = 0.1
 FEW = 2
 # Ids and free text have more levels than this, and fewer rows than this for each.
 ID_LEVELS, ID_ROWS_PER_LEVEL = 100, 3
+# Of many levels, those with this many rows keep their names, up to so many.
+FREQUENT, MOST_NAMED = 3, 500_000
 _TIME_PARTITIONS = ("year", "month", "week", "day", "hour")
 # Such as 20241231, 2024-12, 2024-W52 and 2024-12-31-23, which name folders but are no dates in a cell.
 _FOLDER_DATE = re.compile(r"'(19|20)\d\d[-_]?(W\d\d|Q[1-4]|(0[1-9]|1[0-2])([-_]?[0-3]\d([-_T ]?\d\d)*Z?)?)'")
@@ -59,10 +65,19 @@ def decide(
         return Decision(name, VectorColumn(name, statistics.vector_sizes[name][0]))
     if not present or (isinstance(earlier, NumberColumn) and present == counts[Kind.PLACEHOLDER]):
         return Decision(name, None, "it has no values")
+    if name in statistics.list_columns:
+        if statistics.texts[name].vocabulary.listed_rows < present:
+            raise InputError(f"the column {name!r} holds lists of strings in some rows, and not in others")
+        return Decision(name, TextColumn(name, True, 1 - present / statistics.rows))
+    is_prose = statistics.is_prose(name) if earlier is None else type_of(earlier) == "prose"
+    if outline.has_form(name, "words") or (
+        is_prose and not (declared and name not in outline.typed_categories)
+    ):
+        return Decision(name, TextColumn(name, False, 1 - present / statistics.rows))
     if not outline.is_named(name):
         if earlier is None and name in outline.partitions and _holds_times(statistics, index):
             reason = "it cuts the input by time (--categorical or --numeric keeps it)"
-            return Decision(name, None, reason, is_time_partition=True)
+            return Decision(name, None, reason, is_intended=True)
         numbering = None if declared or (earlier and not is_older) else statistics.numberings.get(name)
         if numbering and numbering.rows == statistics.rows and numbering.counts_rows(name):
             return Decision(name, None, "it counts the rows (--numeric keeps it)", is_row_number=True)
@@ -73,9 +88,9 @@ def decide(
     if not is_text and counts[Kind.DATE] + counts[Kind.UNREADABLE_DATE] >= (1 - STRAY_SHARE) * present:
         shown = statistics.texts[name].examples.get(Kind.UNREADABLE_DATE)
         return Decision(name, None, f"a time such as {shown.shown if shown else 'its own'} cannot be read")
-    if options.hash_bits or isinstance(earlier, HashedColumn):
+    if options.hash_bits or (isinstance(earlier, HashedColumn) and NONE not in options.terms):
         return Decision(name, _hashed(statistics, index))
-    return _decide_text(statistics, index, wanted=declared or earlier is not None)
+    return _decide_text(statistics, index, wanted=declared or earlier is not None or name in outline.forms)
 
 
 def refuse_strays(statistics: Statistics, index: int, expected: Kind | None, limit: int) -> None:
@@ -144,7 +159,15 @@ def _decide_number(
             total += dates.shift(order)
     if not math.isfinite(mean := total / float(statistics.weights[index])):
         raise InputError(f"the numbers in the column {name!r} are too large to add up")
-    return Decision(name, NumberColumn(name, mean, kind == Kind.DATE, 1 - present / statistics.rows, order))
+    low, high = float(statistics.lows[index]), float(statistics.highs[index])
+    if (
+        order
+        and len(readings := statistics.shapes[name]) > 1
+        and (span := readings[DATE_ORDERS.index(order)].calendar)
+    ):
+        low, high = span.first, span.last
+    missing_share = 1 - present / statistics.rows
+    return Decision(name, NumberColumn(name, mean, kind == Kind.DATE, missing_share, order, low, high))
 
 
 def _decide_text(statistics: Statistics, index: int, *, wanted: bool) -> Decision:
@@ -165,12 +188,29 @@ def _decide_text(statistics: Statistics, index: int, *, wanted: bool) -> Decisio
         reason = f"it is an id or free text ({about}{min(levels, rows):,} distinct {what} in {rows:,})"
         return Decision(name, None, reason)
     if text.words is None or numbers is None:
-        return Decision(name, _hashed(statistics, index), levels=levels)
+        return _decide_many_levels(statistics, index)
     spellings, missing_share = text.words | numbers, 1 - int(counts.sum()) / statistics.rows
-    # Where gaps made a writer turn whole numbers into floats, 1.0 is the level 1.
-    twins = {level for level in spellings if (m := re.fullmatch(r"(-?\d+)\.0+", level)) and m[1] in spellings}
-    vocabulary = [GAP] * (missing_share > 0) + sorted(spellings - twins)
-    return Decision(name, CategoryColumn(name, vocabulary, missing_share), levels=len(spellings - twins))
+    named = _without_twins(spellings)
+    return Decision(
+        name, CategoryColumn(name, [GAP] * (missing_share > 0) + named, missing_share), levels=len(named)
+    )
+
+
+def _decide_many_levels(statistics: Statistics, index: int) -> Decision:
+    name, present = statistics.outline.features[index], int(statistics.counts[index].sum())
+    tally = statistics.texts.get(name, TextStatistics()).vocabulary.levels
+    are_many = tally.rows > 0 and len(tally.summed()[1]) > MAX_LEVELS
+    frequent, rows = tally.frequent(FREQUENT if are_many else 1, MOST_NAMED)
+    named, missing_share = _without_twins(set(frequent)), 1 - present / statistics.rows
+    other_share = (present - int(rows.sum())) / statistics.rows
+    column = CategoryColumn(name, [*[GAP] * (missing_share > 0), *named, OTHER], missing_share, other_share)
+    return Decision(name, column, levels=len(named), uncounted=present - tally.rows)
+
+
+def _without_twins(levels: set[str]) -> list[str]:
+    """Where gaps made a writer turn whole numbers into floats, 1.0 is the level 1."""
+    twins = {level for level in levels if (m := re.fullmatch(r"(-?\d+)\.0+", level)) and m[1] in levels}
+    return sorted(levels - twins)
 
 
 def _hashed(statistics: Statistics, index: int) -> HashedColumn:

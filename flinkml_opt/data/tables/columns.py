@@ -1,4 +1,4 @@
-"""How each kind of column becomes features."""
+"""How a model reads each kind of column. Its terms make features of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from flinkml_opt.data.labels import meaning
+from flinkml_opt.data.labels import meaning, original
 from flinkml_opt.data.tables import hashing
 from flinkml_opt.data.tables.cells import Kind
 from flinkml_opt.data.tables.chunk import TableChunk
 from flinkml_opt.data.tables.distinct import estimate_new, slots_of_text
+from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.serialization import storable
 
 # The level of a category that stands for a gap.
 GAP = ""
+# The one that all share which are rare or new. No cell is read with its padding, so none is spelt so.
+OTHER = " other"
 
 
 @storable("number-column")
 @dataclass(frozen=True)
 class NumberColumn:
-    """One feature: the value, or `mean` in a gap. A date's value is its days from 1970."""
+    """A date's value is its days from 1970."""
 
     name: str
     mean: float
@@ -30,6 +33,24 @@ class NumberColumn:
     missing_share: float = 0.0
     # One of `DATE_ORDERS`. None if training's dates did not depend on it.
     date_order: str | None = None
+    # Training's range. Models of format 1 do not say.
+    low: float | None = None
+    high: float | None = None
+
+    def values(self, chunk: TableChunk) -> Floats:
+        return chunk.values(self.name, self.date_order)
+
+    def shown(self, value: float) -> str:
+        if not (self.is_date and abs(value) < 1e9):
+            return str(original(float(value)))
+        return str(np.datetime64(round(value * 86400), "s")).removesuffix("T00:00:00")
+
+    def far_outside(self, chunk: TableChunk) -> Floats:
+        """The values that are further from training's range than it is wide."""
+        if self.low is None or self.high is None or self.low == self.high:
+            return np.empty(0)
+        values, width = self.values(chunk), self.high - self.low
+        return values[(values < self.low - width) | (values > self.high + width)]
 
     @property
     def kind(self) -> Kind:
@@ -39,11 +60,13 @@ class NumberColumn:
 @storable("category-column")
 @dataclass(frozen=True)
 class CategoryColumn:
-    """One indicator for each level, in sorted order. The first is `GAP` if training had gaps."""
+    """The levels are in sorted order, after `GAP` if training had gaps."""
 
     name: str
     levels: Sequence[str]
     missing_share: float = 0.0
+    # If only the frequent levels are kept, the last is `OTHER`, and this is its share of training's rows.
+    other_share: float | None = None
 
     def positions(self, chunk: TableChunk) -> np.ndarray:
         """Each row's position in `levels`, or -1."""
@@ -57,6 +80,8 @@ class CategoryColumn:
         positions = np.array([exact.get(level, -1) for level in levels], np.int32)
         for level in np.flatnonzero(positions < 0) if meant else ():
             positions[level] = meant.get(meaning(levels[level]), -1)
+        if self.other_share is not None:
+            positions[positions < 0] = len(self.levels) - 1
         positions[is_gap] = exact.get(GAP, -1)
         return positions.take(codes)
 
@@ -113,10 +138,22 @@ class VectorColumn:
     missing_share: float = 0.0
 
 
-Column = NumberColumn | CategoryColumn | HashedColumn | VectorColumn
+@storable("text-column")
+@dataclass(frozen=True)
+class TextColumn:
+    """Prose, or a list of strings in each row."""
+
+    name: str
+    is_list: bool = False
+    missing_share: float = 0.0
+
+
+Column = NumberColumn | CategoryColumn | HashedColumn | VectorColumn | TextColumn
 
 
 def type_of(column: Column) -> str:
     if isinstance(column, NumberColumn):
         return "dates" if column.is_date else "numbers"
+    if isinstance(column, TextColumn):
+        return "lists of strings" if column.is_list else "prose"
     return "vectors" if isinstance(column, VectorColumn) else "text"

@@ -1,30 +1,34 @@
 """How a table's columns become features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from flinkml_opt.data.drift import Drift
 from flinkml_opt.data.feature_names import FeatureNames
 from flinkml_opt.data.labels import LabelEncoding
-from flinkml_opt.data.matrices import csr_of
+from flinkml_opt.data.places import count_of
 from flinkml_opt.data.source import Chunk, Encoding
 from flinkml_opt.data.tables.cells import WORDS_FOR_GAPS, Kind
 from flinkml_opt.data.tables.chunk import TableChunk
 from flinkml_opt.data.tables.columns import (
-    GAP,
     CategoryColumn,
     Column,
     HashedColumn,
     NumberColumn,
+    TextColumn,
     VectorColumn,
 )
 from flinkml_opt.data.tables.names import matched_names
+from flinkml_opt.data.tables.terms.assembly import features_of
+from flinkml_opt.data.tables.terms.base import Term
+from flinkml_opt.data.tables.terms.categories import Hashed, Levels, Vector
+from flinkml_opt.data.tables.terms.numbers import Gap, Linear
+from flinkml_opt.data.tables.terms.stored import term_to_json
 from flinkml_opt.errors import InputError
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.vectors import Matrix
@@ -35,17 +39,17 @@ GROUPS: dict[str, type] = {
     "categories": CategoryColumn,
     "hashed": HashedColumn,
     "vectors": VectorColumn,
+    "texts": TextColumn,
 }
-_ROWS_IN_A_TILE = 4096
 
 
 @storable("table-encoding")
 @dataclass(frozen=True)
 class TableEncoding(Encoding):
-    """The features are, in order:
+    """The columns that a model reads, and their terms. With no `terms`, the features are, in order:
 
     1. one for each of `numbers`, named as the column is;
-    2. an indicator for each of `with_gaps`, named `age is missing`;
+    2. an indicator for each of those that had gaps, named `age is missing`;
     3. an indicator for each level of each of `categories`, named `city=Oslo` or `city is missing`;
     4. if there are `hashed` columns, 2 ** `hash_bits` that they share, named `hash[7]`;
     5. the values of each of `vectors`, named `embedding[0]`.
@@ -70,15 +74,18 @@ class TableEncoding(Encoding):
     not_missing: Sequence[str] = ()
     # Whether training's format had real nulls.
     typed: bool = False
+    texts: Sequence[TextColumn] = ()
+    terms: Sequence[Term] | None = None
+    # Whether they come from `--terms`, so that training from this model keeps them.
+    has_named_terms: bool = False
+    # While a fit lasts: whether `auto` was asked for, and the positions in `terms` of those that it proposes.
+    is_auto: bool = False
+    chosen_by_auto: Sequence[int] = ()
 
     @cached_property
     def columns(self) -> list[Column]:
         """Those that prediction needs."""
-        return [*self.numbers, *self.categories, *self.hashed, *self.vectors]
-
-    @cached_property
-    def with_gaps(self) -> list[NumberColumn]:
-        return [column for column in self.numbers if column.missing_share]
+        return [*self.numbers, *self.categories, *self.hashed, *self.vectors, *self.texts]
 
     @cached_property
     def hashed_names(self) -> set[str]:
@@ -89,53 +96,57 @@ class TableEncoding(Encoding):
         """For each category, the levels such as NA that would be gaps in a format without nulls."""
         return {column.name: set(WORDS_FOR_GAPS).intersection(column.levels) for column in self.categories}
 
-    @property
-    def hash_width(self) -> int:
-        return 1 << self.hash_bits if self.hashed else 0
+    def all_terms(self) -> list[Term]:
+        """In the order of their features."""
+        return list(self._terms)
+
+    def with_terms(self, terms: Sequence[Term]) -> "TableEncoding":
+        """With the features of just these terms. It reads no column that they do not use."""
+        used = {name for term in terms for name in term.columns}
+        groups = grouped([column for column in self.columns if column.name in used])
+        return replace(
+            self, **groups, terms=list(terms), has_named_terms=True, is_auto=False, chosen_by_auto=()
+        )
+
+    def renamed(self, names: Mapping[str, str]) -> "TableEncoding":
+        columns = {c.name: replace(c, name=names.get(c.name, c.name)) for c in self.columns}
+        return replace(
+            self,
+            **grouped(list(columns.values())),
+            terms=self.terms and [term.with_columns(columns) for term in self.terms],
+            input_columns=[names.get(name, name) for name in self.input_columns],
+        )
 
     @cached_property
-    def hash_start(self) -> int:
-        return len(self.numbers) + len(self.with_gaps) + sum(len(c.levels) for c in self.categories)
-
-    @property
     def width(self) -> int:
-        return self.hash_start + self.hash_width + sum(column.size for column in self.vectors)
+        return sum(term.width for term in self._terms)
 
-    @property
-    def is_dense(self) -> bool:
-        """Whether the features, vectors apart, are few enough to store with all their zeros."""
-        stored = len(self.numbers) + len(self.categories) + len(self.hashed)
-        return self.hash_start + self.hash_width <= 2 * stored + 8
+    @cached_property
+    def plain_numbers(self) -> list[str] | None:
+        """The columns, if the features are just their values."""
+        are_plain = all(isinstance(term, Linear) and not term.origin for term in self._terms)
+        return [term.column.name for term in self._terms] if are_plain else None
+
+    def layout(self) -> list[tuple[Term, range]]:
+        """Each term, and its features."""
+        ends = accumulate(term.width for term in self._terms)
+        return [(term, range(end - term.width, end)) for term, end in zip(self._terms, ends, strict=True)]
 
     def feature_names(self) -> Sequence[str]:
-        names = [
-            name if level is None else f"{name} is missing" if level == GAP else f"{name}={level}"
-            for name, level in self._named_features()
-        ]
-        runs = [("hash", self.hash_width), *((column.name, column.size) for column in self.vectors)]
-        return FeatureNames(names, [(f"{name}[", range(size), "]") for name, size in runs])
+        return FeatureNames([term.names() for term in self._terms])
 
     def feature_sources(self) -> list[tuple[range, tuple[str, ...]]]:
         """The features in runs, in order, each with the input columns that it comes from."""
-        sizes: list[tuple[int, tuple[str, ...]]] = [(1, (c.name,)) for c in (*self.numbers, *self.with_gaps)]
-        sizes += [(len(column.levels), (column.name,)) for column in self.categories]
-        sizes += [(self.hash_width, tuple(column.name for column in self.hashed))] * bool(self.hashed)
-        sizes += [(column.size, (column.name,)) for column in self.vectors]
-        ends = accumulate(size for size, _ in sizes)
-        return [(range(end - size, end), names) for end, (size, names) in zip(ends, sizes, strict=True)]
+        return [(features, term.columns) for term, features in self.layout()]
 
     def features(self, chunk: Chunk) -> Matrix:
         if not isinstance(chunk, TableChunk):
             raise InputError("the model was trained on a table's columns, and this input has vectors")
         if not chunk.rows:
             return np.empty((0, self.width))
-        parts = [self._scalar_features(chunk)] if len(self.columns) > len(self.vectors) else []
-        parts += [self._vector(chunk, column) for column in self.vectors]
-        if len(parts) == 1:
-            return parts[0]
-        if not any(map(sparse.issparse, parts)):
-            return np.hstack(parts)
-        return sparse.hstack([sparse.csr_array(part, dtype=np.float64) for part in parts], format="csr")
+        if self.plain_numbers == chunk.number_columns and np.isfinite(chunk.sums).all():
+            return chunk.numbers
+        return features_of(self._terms, chunk)
 
     def block(self, chunk: Chunk) -> Block:
         features, targets = self.features(chunk), chunk.targets
@@ -153,21 +164,17 @@ class TableEncoding(Encoding):
     def positions_in(self, previous: Encoding) -> np.ndarray:
         if not isinstance(previous, TableEncoding):
             raise InputError("the initial model was trained on vectors, and this input is a table")
-        renamed = matched_names(*([column.name for column in e.columns] for e in (self, previous)))
-
-        def earlier_name(name: str) -> str:
-            return renamed.get(name, name)
-
-        earlier = {feature: position for position, feature in enumerate(previous._named_features())}
-        named = [earlier.get((earlier_name(name), level), -1) for name, level in self._named_features()]
-        start = previous.hash_start + previous.hash_width
-        spans = {}
-        for column in previous.vectors:
-            spans[column.name], start = (start, column.size), start + column.size
-        shared = previous.hash_width if previous.hash_bits == self.hash_bits else 0
-        parts = [np.array(named, np.intp), _span(self.hash_width, previous.hash_start, shared)]
-        parts += [_span(c.size, *spans.get(earlier_name(c.name), (0, 0))) for c in self.vectors]
-        return np.concatenate(parts)
+        renamed = previous.renamed(
+            matched_names(*([column.name for column in e.columns] for e in (previous, self)))
+        )
+        earlier = {term.key: (term, features.start) for term, features in renamed.layout()}
+        positions = np.full(self.width, -1, np.intp)
+        for term, features in self.layout():
+            if term.key in earlier:
+                counterpart, start = earlier[term.key]
+                found = term.positions_in(counterpart)
+                positions[features.start : features.stop] = np.where(found < 0, -1, found + start)
+        return positions
 
     def drift(self, chunk: Chunk) -> Drift:
         assert isinstance(chunk, TableChunk)
@@ -183,15 +190,36 @@ class TableEncoding(Encoding):
             else:
                 gaps = np.flatnonzero(np.isnan(chunk.values(column.name)))
             drift.missing[column.name] = len(gaps)
-            if isinstance(column, CategoryColumn):
-                unknown = column.positions(chunk) < 0
+            if isinstance(column, NumberColumn):
+                if (not column.is_date or column.name in self._straight) and len(
+                    far := column.far_outside(chunk)
+                ):
+                    drift.far[column.name] = len(far), float(far.min()), float(far.max())
+            elif isinstance(column, CategoryColumn):
+                unknown = column.positions(chunk) == (
+                    -1 if column.other_share is None else len(column.levels) - 1
+                )
                 drift.unseen[column.name] = int(unknown.sum() - unknown[gaps].sum())
             elif isinstance(column, HashedColumn):
                 drift.unseen[column.name], drift.unknown[column.name] = column.count_unseen(chunk)
         return drift
 
     def describe_drift(self, drift: Drift) -> tuple[dict[str, Any], list[str]]:
-        return drift.describe({column.name: column.missing_share for column in self.columns})
+        rare = {c.name: c.other_share for c in self.categories if c.other_share is not None}
+        report, warnings = drift.describe(
+            {column.name: column.missing_share for column in self.columns}, rare
+        )
+        for column in self.numbers:
+            if column.name in drift.far and column.low is not None and column.high is not None:
+                rows, least, greatest = drift.far[column.name]
+                furthest = least if column.low - least > greatest - column.high else greatest
+                report["columns"][column.name]["far_outside_range"] = rows
+                warnings.append(
+                    f"In {count_of(rows, 'row')}, {column.name!r} is far outside training's range of "
+                    f"{column.shown(column.low)} to {column.shown(column.high)}, "
+                    f"as far as {column.shown(furthest)}."
+                )
+        return report, warnings
 
     def to_json(self) -> dict[str, Any]:
         # An encoding of format 1 is written as it was, since checkpoints hold its digest.
@@ -200,97 +228,43 @@ class TableEncoding(Encoding):
             "not_missing": list(self.not_missing),
             "typed": self.typed,
             "rules": self.rules if self.rules > 1 else None,
+            "texts": list(map(settings_of, self.texts)),
+            "has_named_terms": self.has_named_terms,
         }
         return {
             "kind": "table",
             "classes": self.labels.to_json(),
-            **{group: [settings_of(column) for column in getattr(self, group)] for group in GROUPS},
+            **{
+                group: [settings_of(column) for column in getattr(self, group)]
+                for group in GROUPS
+                if group != "texts"
+            },
             "hash_bits": self.hash_bits,
             "label_column": self.label_column,
             "input_columns": list(self.input_columns),
             "missing": list(self.missing),
             **{name: value for name, value in newer.items() if value},
+            **({} if self.terms is None else {"terms": list(map(term_to_json, self.terms))}),
         }
 
-    def _named_features(self) -> list[tuple[str, str | None]]:
-        """The column and the level of each feature before the hashed ones."""
+    @cached_property
+    def _terms(self) -> Sequence[Term]:
+        if self.terms is not None:
+            return self.terms
         return [
-            *((column.name, None) for column in self.numbers),
-            *((column.name, GAP) for column in self.with_gaps),
-            *((column.name, level) for column in self.categories for level in column.levels),
+            *map(Linear, self.numbers),
+            *(Gap(column) for column in self.numbers if column.missing_share),
+            *map(Levels, self.categories),
+            *([Hashed(self.hashed, self.hash_bits)] if self.hashed else ()),
+            *map(Vector, self.vectors),
         ]
 
-    def _scalar_features(self, chunk: TableChunk) -> Matrix:
-        numbers, indicators = self._numbers(chunk)
-        start = len(self.numbers) + len(self.with_gaps)
-        for column in self.categories:
-            positions = column.positions(chunk)
-            indicators.append(np.where(positions < 0, positions, positions + start))
-            start += len(column.levels)
-        indicators += [column.positions(chunk, self.hash_bits) + start for column in self.hashed]
-        if not indicators:
-            return numbers
-        assemble = _dense_features if self.is_dense else _sparse_features
-        return assemble(numbers, indicators, start + self.hash_width)
-
-    def _numbers(self, chunk: TableChunk) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The numeric features and, for each indicator of gaps, its position in each row, or -1."""
-        names = [column.name for column in self.numbers]
-        if names == chunk.number_columns and not self.with_gaps and np.isfinite(chunk.sums).all():
-            return chunk.numbers, []
-        numbers = np.empty((chunk.rows, len(names)), order="F")
-        for values, column in zip(numbers.T, self.numbers, strict=True):
-            values[:] = chunk.values(column.name, column.date_order)
-        gaps = np.isnan(numbers)
-        np.copyto(numbers, [column.mean for column in self.numbers], where=gaps)
-        marked = [at for at, column in enumerate(self.numbers) if column.missing_share]
-        features = np.arange(len(names), len(names) + len(marked), dtype=np.int32)
-        return numbers, list(gaps.T[marked] * (features[:, None] + 1) - 1)
-
-    @staticmethod
-    def _vector(chunk: TableChunk, column: VectorColumn) -> Matrix:
-        matrix = chunk.vectors.get(column.name)
-        if matrix is None or matrix.shape[1] != column.size:
-            found = "none" if matrix is None else matrix.shape[1]
-            raise InputError(
-                f"{chunk.origins.of(0)}: the model needs a vector of {column.size} values in the column "
-                f"{column.name!r}, and this has {found}"
-            )
-        return matrix
+    @cached_property
+    def _straight(self) -> set[str]:
+        """The columns with a line of their own. Later dates are to be expected, and only there run away."""
+        return {term.column.name for term in self._terms if isinstance(term, Linear)}
 
 
-def _dense_features(numbers: np.ndarray, indicators: list[np.ndarray], width: int) -> np.ndarray:
-    matrix = np.zeros((len(numbers), width), order="F")
-    matrix[:, : numbers.shape[1]] = numbers
-    for positions in indicators:
-        rows = np.flatnonzero(positions >= 0)
-        matrix[rows, positions[rows]] += 1.0
-    return matrix
-
-
-def _sparse_features(numbers: np.ndarray, indicators: list[np.ndarray], width: int) -> Matrix:
-    rows, count = numbers.shape
-    lengths = np.full(rows, count, np.int32)
-    for positions in indicators:
-        lengths += positions >= 0
-    total = int(lengths.sum())
-    values, indices, start = np.ones(total), np.empty(total, np.int32), 0
-    for first in range(0, rows, _ROWS_IN_A_TILE):  # columns become rows within the processor's cache
-        tile = slice(first, first + _ROWS_IN_A_TILE)
-        slots = np.empty((len(lengths[tile]), count + len(indicators)), np.int32)
-        slots[:, :count] = np.arange(count)
-        slots[:, count:] = np.array([positions[tile] for positions in indicators]).T
-        slots[:, count:].sort()
-        used = slots[slots >= 0]
-        span, start = slice(start, start + len(used)), start + len(used)
-        indices[span] = used
-        values[span][used < count] = numbers[tile].ravel()
-    matrix = csr_of(values, indices, lengths, width)
-    matrix.has_sorted_indices = True
-    matrix.sum_duplicates()  # two hashed columns may meet in one feature
-    return matrix
-
-
-def _span(size: int, start: int, available: int) -> np.ndarray:
-    offsets = np.arange(size)
-    return np.where(offsets < available, start + offsets, -1)
+def grouped(columns: Sequence[Column]) -> dict[str, Any]:
+    """As the fields of a `TableEncoding`."""
+    return {group: [c for c in columns if isinstance(c, kind)] for group, kind in GROUPS.items()}

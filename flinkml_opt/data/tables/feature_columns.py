@@ -12,6 +12,7 @@ from flinkml_opt.data.tables.cells import Cells
 from flinkml_opt.data.tables.chunk import column_sums
 from flinkml_opt.data.tables.column_statistics import MAX_NUMBER_LEVELS, WIDE
 from flinkml_opt.data.tables.raw_rows import RawRows
+from flinkml_opt.data.tables.tokens import holds_string_lists, lists_as_cells
 from flinkml_opt.data.tables.typed_columns import (
     as_floats,
     days_of,
@@ -36,6 +37,7 @@ class FeatureColumns:
         self.dates: list[str] = []
         self.varied: list[str] = []
         self.bare: list[str] = []
+        self.lists: list[str] = []
         self.unusable: dict[str, str] = {}
         # Text that may be numbers, and text that is not.
         self._texts: dict[str, Any] = {}
@@ -58,6 +60,9 @@ class FeatureColumns:
         if holds_vectors(kind):
             sizes = {c.name: c.size for c in self._model.vectors} if self._model else {}
             self.vectors[name] = matrix_of(column, name, sizes.get(name), self._rows.refuse)
+        elif holds_string_lists(kind):
+            self._levels[name] = lists_as_cells(column)
+            self.lists.append(name)
         elif (
             pa.types.is_nested(kind)
             or kind == pa.binary()
@@ -122,15 +127,20 @@ class FeatureColumns:
         rows = np.flatnonzero(np.isinf(values))
         self._rows.refuse(rows, lambda row: f"{values[row]} in the column {name!r} is not a finite number")
 
+    def _has_text(self, name: str) -> bool:
+        return name in self.cells and bool(self.cells[name].kinds.any())
+
     def _check_against_model(self) -> None:
         model = self._model
         if model is None or not self._rows.count:
             return
-        for column in model.columns:
-            if column.name in self.unusable or (column.name in self.vectors and column not in model.vectors):
-                kind = self._rows.columns[column.name].type
+        lists = {column.name for column in model.texts if column.is_list}
+        misread = [name for name in lists.symmetric_difference(self.lists) if self._has_text(name)]
+        for name in (*self.unusable, *set(self.vectors).difference(c.name for c in model.vectors), *misread):
+            if name in self._outline.positions:
                 raise InputError(
-                    f"{self._rows.origins.of(0)}: the model cannot read {kind} in the column {column.name!r}"
+                    f"{self._rows.origins.of(0)}: the model cannot read {self._rows.columns[name].type} in "
+                    f"the column {name!r}{', where it needs lists of strings' * (name in lists)}"
                 )
         for column in model.numbers:
             name = column.name

@@ -11,6 +11,8 @@ from flinkml_opt.data.tables.columns import CategoryColumn, Column, type_of
 from flinkml_opt.data.tables.decisions import Decision, listed
 from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.data.tables.names import matched_names
+from flinkml_opt.data.tables.terms.base import Term
+from flinkml_opt.data.tables.terms.making import carried_over
 from flinkml_opt.errors import InputError
 
 
@@ -28,6 +30,15 @@ class InitialColumns:
         self._used = {c.name: c for c in model.columns} if model and not self.had_no_header else {}
         self._names = matched_names(columns, [*inputs, *self._used])
         self.hash_bits = model.hash_bits if model else 0
+        self._terms = (model.terms or ()) if model else ()
+        self.has_named_terms = model is not None and model.has_named_terms
+
+    def terms(self, columns: Sequence[Column]) -> list[Term]:
+        """Those of the model's terms whose columns are still used, as terms of today's."""
+        pairs = ((self.used(column.name), column) for column in columns)
+        return carried_over(
+            self._terms, {old.name: new for old, new in pairs if old and type(old) is type(new)}
+        )
 
     def used(self, name: str) -> Column | None:
         return self._used.get(self._names.get(name, name))
@@ -44,13 +55,19 @@ class InitialColumns:
                 f"the initial model uses {listed(list(map(repr, absent)))}, which the input lacks. To train "
                 "on fewer columns, name them in --features"
             )
-        restarted, warnings = [], []
+        restarted, retold, warnings = [], [], []
         for decision in decisions:
             name, column, earlier = decision.name, decision.column, self.used(decision.name)
             if earlier is None:
                 continue
             if self.is_older and self._is_read_anew(decision, earlier):
                 restarted.append(name)
+            elif (
+                column
+                and type(column) is not type(earlier)
+                and {type_of(column), type_of(earlier)} <= {"text", "prose"}
+            ):
+                retold.append(name)
             elif column is None:
                 raise InputError(
                     f"the initial model uses the column {name!r}, which would be lost, as {decision.reason}. "
@@ -72,7 +89,12 @@ class InitialColumns:
                 "Read otherwise than by the release that trained the initial model, so its weights for them "
                 f"are not used: {listed(list(map(repr, restarted)))}."
             )
-        return restarted, warnings
+        if retold:
+            warnings.append(
+                "In another form than in the initial model, so their weights start at 0: "
+                f"{listed(list(map(repr, retold)))}."
+            )
+        return restarted + retold, warnings
 
     def _is_read_anew(self, decision: Decision, earlier: Column) -> bool:
         statistics, name = self._statistics, decision.name

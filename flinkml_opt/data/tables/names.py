@@ -15,7 +15,8 @@ def name_key(name: str) -> str:
 
 
 def _with_spaces(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
+    # `numpy.savetxt` writes "# " before a header, and the first reading rules kept it.
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).removeprefix("# ")).strip().casefold()
 
 
 class NameIndex:

@@ -1,6 +1,6 @@
 """From the statistics of a table to its encoding."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,16 +13,20 @@ from flinkml_opt.data.source import READING_RULES, Encoding, Plan
 from flinkml_opt.data.tables.cells import PLACEHOLDERS, Kind
 from flinkml_opt.data.tables.column_statistics import Statistics
 from flinkml_opt.data.tables.column_types import decide, expected_kind, refuse_strays
-from flinkml_opt.data.tables.columns import CategoryColumn, HashedColumn, NumberColumn, VectorColumn
+from flinkml_opt.data.tables.columns import HashedColumn
 from flinkml_opt.data.tables.decisions import Decision, describe_columns, listed, report_columns
-from flinkml_opt.data.tables.encoding import TableEncoding
+from flinkml_opt.data.tables.encoding import TableEncoding, grouped
 from flinkml_opt.data.tables.initial_model import InitialColumns
+from flinkml_opt.data.tables.terms.assembly import stored_in_a_row
+from flinkml_opt.data.tables.terms.categories import Hashed, Levels, Vector
+from flinkml_opt.data.tables.terms.grammar import NONE
+from flinkml_opt.data.tables.terms.making import TermMaker
+from flinkml_opt.data.tables.terms.numbers import Gap, Linear
+from flinkml_opt.data.tables.terms.words import TokenTerm
 from flinkml_opt.errors import InputError
 from flinkml_opt.objective.summary import DataSummary
 from flinkml_opt.objective.vectors import Task
 
-# Without `hash_bits`, there are two features for each level that is hashed, within these bounds.
-AUTOMATIC_HASH_BITS = range(10, 21)
 # The label NA may be a class if it has this share of the rows, or the other labels are codes as it is.
 _SHARE_OF_A_CLASS = 0.25
 
@@ -51,18 +55,17 @@ def plan_table(
     ]
     decisions += [Decision(name, None, reason) for name, reason in outline.unusable.items()]
     restarted, changes = initial.compare(decisions, options)
-
-    def of_class(kind: type) -> list[Any]:
-        return [decision.column for decision in decisions if isinstance(decision.column, kind)]
-
-    hashed = of_class(HashedColumn)
+    for decision in decisions:
+        if decision.column is None and decision.name in outline.forms:
+            raise InputError(
+                f"--terms names the column {decision.name!r}, which cannot be used, as {decision.reason}"
+            )
+    columns = [decision.column for decision in decisions if decision.column]
+    is_hashing = any(isinstance(column, HashedColumn) for column in columns)
     encoding = TableEncoding(
         labels,
-        of_class(NumberColumn),
-        of_class(CategoryColumn),
-        hashed,
-        of_class(VectorColumn),
-        hash_bits=(options.hash_bits or initial.hash_bits or _hash_bits(decisions)) if hashed else 0,
+        **grouped(columns),
+        hash_bits=(options.hash_bits or initial.hash_bits) if is_hashing else 0,
         label_column=outline.label,
         input_columns=outline.columns,
         missing=list(options.missing),
@@ -71,9 +74,15 @@ def plan_table(
         not_missing=list(options.not_missing),
         typed=outline.typed,
     )
+    encoding = _with_chosen_terms(encoding, statistics, options, initial)
+    sizes = {term.column.name: term.width for term in encoding.terms or () if isinstance(term, TokenTerm)}
+    decisions = [replace(d, levels=sizes[d.name]) if d.name in sizes else d for d in decisions]
     report, messages, warnings = describe_rows(labels, statistics.labels, left_out, remarks)
     report["columns"] = report_columns(decisions, outline.partitions)
     lines, lost = describe_columns(decisions, outline.partitions, encoding.hash_bits)
+    plain = Linear, Gap, Levels, Hashed, Vector, TokenTerm
+    if not encoding.is_auto and (shown := [str(t) for t in encoding.terms or () if not isinstance(t, plain)]):
+        lines.append(f"Terms: {listed(shown)}.")
     if not encoding.width:
         raise InputError(" ".join(["no column can be a feature.", *lines, *lost, *outline.notes]))
     summary = DataSummary(
@@ -82,7 +91,9 @@ def plan_table(
         encoding.width,
         _stored_values(encoding, statistics),
         label_summary,
-        np.arange(len(encoding.numbers)),
+        np.array(
+            [at for term, features in encoding.layout() if term.is_measured for at in features], np.intp
+        ),
         has_validation_rows=bool(options.validation_where),
     )
     if options.validation_where:
@@ -93,7 +104,7 @@ def plan_table(
             f"The {'header is' if initial.had_no_header else 'labels are'} read otherwise than by the "
             "release that trained the initial model, so its weights are not used."
         )
-    warnings += [*doubts, *lost, *changes]
+    warnings += [*doubts, *lost, *changes, *_giveaways(encoding, statistics)]
     return Plan(encoding, summary, report, [*outline.notes, *lines, *messages], warnings, restarted, is_new)
 
 
@@ -129,6 +140,13 @@ def _doubts_about_gaps(statistics: Statistics, previous: Encoding | None) -> lis
 
 def _decide(statistics: Statistics, index: int, options: DataOptions, initial: InitialColumns) -> Decision:
     name = statistics.outline.features[index]
+    if (
+        initial.has_named_terms
+        and not options.terms
+        and initial.passed_over(name)
+        and not statistics.outline.is_named(name)
+    ):
+        return Decision(name, None, "the initial model does without it", is_intended=True)
     try:
         return decide(statistics, index, options, initial.used(name), initial.is_older)
     except InputError as error:
@@ -154,14 +172,32 @@ def _has_new_labels(statistics: Statistics, encoding: TableEncoding, previous: E
     )
 
 
-def _hash_bits(decisions: list[Decision]) -> int:
-    levels = sum(decision.levels for decision in decisions if isinstance(decision.column, HashedColumn))
-    return min(max((2 * levels).bit_length(), AUTOMATIC_HASH_BITS[0]), AUTOMATIC_HASH_BITS[-1])
+def _with_chosen_terms(
+    encoding: TableEncoding, statistics: Statistics, options: DataOptions, initial: InitialColumns
+) -> TableEncoding:
+    outline, maker = statistics.outline, TermMaker(statistics, encoding.columns, encoding.hash_bits)
+    if outline.terms or outline.is_auto:
+        terms, proposed = maker.named(outline.terms, auto=outline.is_auto)
+        return replace(encoding.with_terms(terms), is_auto=outline.is_auto, chosen_by_auto=tuple(proposed))
+    earlier = [] if NONE in options.terms else initial.terms(encoding.columns)
+    if initial.has_named_terms and not options.terms:
+        return encoding.with_terms(maker.kept(earlier))
+    if encoding.texts or any(column.is_date for column in encoding.numbers):
+        return replace(encoding, terms=maker.defaults(earlier))
+    return encoding
+
+
+def _giveaways(encoding: TableEncoding, statistics: Statistics) -> list[str]:
+    if statistics.sample is None or statistics.outline.is_listed or len(encoding.columns) < 2:
+        return []
+    names = statistics.sample.giveaways(encoding.columns, encoding.labels.classes is not None)
+    return [
+        f"The label is all but given away by {listed(list(map(repr, names)))}. Name a column in --ignore "
+        "if it is not known at the time of a prediction. Listing the columns in --features ends this warning."
+    ] * bool(names)
 
 
 def _stored_values(encoding: TableEncoding, statistics: Statistics) -> int:
-    in_a_row: float = encoding.hash_start + encoding.hash_width
-    if not encoding.is_dense:
-        in_a_row = len(encoding.columns) - len(encoding.vectors)
-        in_a_row += sum(column.missing_share for column in encoding.numbers)
-    return round(in_a_row * statistics.labels.rows) + statistics.vector_values
+    tokens = sum(statistics.tokens(column.name).rows for column in encoding.texts)
+    in_slots = round(stored_in_a_row(encoding.all_terms()) * statistics.labels.rows)
+    return in_slots + tokens + statistics.vector_values

@@ -14,10 +14,11 @@ from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Request
 from flinkml_opt.data.tables.cell_parsing import Notation
 from flinkml_opt.data.tables.chunk import Outline
-from flinkml_opt.data.tables.columns import CategoryColumn, HashedColumn
+from flinkml_opt.data.tables.columns import Column
 from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.data.tables.names import NameIndex, matched_names
 from flinkml_opt.data.tables.names import name_key as name_key
+from flinkml_opt.data.tables.terms.grammar import AUTO, parse_terms
 from flinkml_opt.errors import InputError, UsageError
 
 _NAMES_SHOWN = 20
@@ -108,7 +109,8 @@ class Selection:
         where, validation_where, fold_by = _conditions(header, options.where, "--where"), [], None
         if model is not None:
             features = [column.name for column in model.columns]
-            categorical = [c.name for c in model.columns if isinstance(c, CategoryColumn | HashedColumn)]
+            texts: list[Column] = [*model.categories, *model.hashed, *model.texts]
+            categorical = [column.name for column in texts]
             outline = Outline(header.names, features, label, categorical, {}, [])
         else:
             outline = _training_outline(header, options, label, weight)
@@ -184,16 +186,34 @@ def _training_outline(header: Header, options: DataOptions, label: str | None, w
         raise UsageError(f"the label {label!r} cannot be one of the features too")
     for name in set(categorical).intersection(numeric):
         raise UsageError(f"both --categorical and --numeric name the column {name!r}")
+    terms = [
+        tuple(replace(factor, column=header.named(factor.column, "--terms")) for factor in term)
+        for term in parse_terms(options.terms)
+    ]
+    in_terms = [factor.column for term in terms for factor in term]
+    categorical += {
+        f.column: None for term in terms for f in term if f.form == "words" and f.column not in categorical
+    }
     unusable = {}
     if not features:
         unwanted = {label, weight, *ignored}
-        unnamed = set(header.unnamed).difference(unwanted, categorical, numeric)
+        unnamed = set(header.unnamed).difference(unwanted, categorical, numeric, in_terms)
         unusable = {name: "it has no name" for name in header.unnamed if name in unnamed}
         features = [name for name in header.names if name not in unwanted and name not in unusable]
+    for name in sorted(set(in_terms).difference(features)):
+        part = "the label" if name == label else "the weight" if name == weight else "not among the features"
+        raise UsageError(f"--terms names the column {name!r}, which is {part}")
     decided = {label, *categorical, *numeric}
     typed = [name for name in header.categorical if name not in decided]
     outline = Outline(header.names, features, label, categorical + typed, unusable, [])
-    return replace(outline, numeric=numeric, typed_categories=typed, is_listed=bool(options.features))
+    return replace(
+        outline,
+        numeric=numeric,
+        typed_categories=typed,
+        is_listed=bool(options.features),
+        terms=terms,
+        is_auto=AUTO in options.terms,
+    )
 
 
 def _conditions(header: Header, texts: Sequence[str], flag: str) -> list[Condition]:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import reduce
 from itertools import count
 from typing import Any
@@ -18,9 +17,10 @@ from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Encoding
 from flinkml_opt.data.tables.cell_parsing import MISSING
 from flinkml_opt.data.tables.chunk import TableChunk
-from flinkml_opt.data.tables.columns import CategoryColumn
+from flinkml_opt.data.tables.columns import CategoryColumn, NumberColumn
 from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.data.tables.rows import chunks_of_table
+from flinkml_opt.data.tables.terms.categories import Levels
 from flinkml_opt.errors import UsageError, needs_extra
 from flinkml_opt.model.model import Model
 from flinkml_opt.objective.vectors import Floats
@@ -37,7 +37,10 @@ _MOST_CONSTANT_BYTES = 2_000_000_000
 class _Graph:
     """A graph under construction."""
 
-    def __init__(self) -> None:
+    def __init__(self, encoding: Encoding) -> None:
+        self._encoding = encoding
+        # What has been made of each column, which several terms may use.
+        self._read: dict[str, str] = {}
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
         self._inputs: list[Any] = []
@@ -45,7 +48,7 @@ class _Graph:
         self._constant_bytes = 0
         self._numbers = count()
 
-    def input(self, name: str, dtype: Any, *shape: int) -> str:
+    def input(self, name: str, dtype: Any, *shape: int | str) -> str:
         self._inputs.append(_declared(name, dtype, shape))
         return name
 
@@ -67,6 +70,38 @@ class _Graph:
 
     def cast(self, value: str, dtype: Any) -> str:
         return self.apply("Cast", value, to=_element_type(dtype))
+
+    def floor(self, value: str) -> str:
+        # Many runtimes have no Floor for float64. A cast rounds towards 0.
+        whole = self.cast(value, np.int64)
+        return self.apply(
+            "Sub", whole, self.cast(self.apply("Greater", self.cast(whole, float), value), np.int64)
+        )
+
+    def gaps(self, column: NumberColumn) -> str:
+        if column.name not in self._read:
+            assert isinstance(self._encoding, TableEncoding)
+            values, marks = self.input(column.name, float), map(meaning, self._encoding.missing)
+            tests = [self.apply("Not", self.apply("Equal", values, values))]  # NaN alone differs from itself
+            tests += [self.apply("Equal", values, mark) for mark in marks if isinstance(mark, float)]
+            self._read[column.name] = reduce(lambda either, test: self.apply("Or", either, test), tests)
+        return self._read[column.name]
+
+    def numbers(self, column: NumberColumn, fill: float) -> str:
+        return self.apply("Where", self.gaps(column), float(fill), column.name)
+
+    def positions(self, column: CategoryColumn) -> str:
+        if column.name not in self._read:
+            assert isinstance(self._encoding, TableEncoding)
+            spellings, positions = _spellings(self._encoding, column)
+            self._read[column.name] = self.apply(
+                "ai.onnx.ml.LabelEncoder",
+                self.input(column.name, object),
+                keys_strings=spellings,
+                values_int64s=positions.tolist(),
+                default_int64=-1 if column.other_share is None else len(column.levels) - 1,
+            )
+        return self._read[column.name]
 
     def finish(self, properties: dict[str, str]) -> ModelProto:
         graph = helper.make_graph(self._nodes, "linear model", self._inputs, self._outputs, self._constants)
@@ -90,7 +125,7 @@ class _Graph:
         return f"flinkml_opt/{next(self._numbers)}"
 
 
-def _declared(name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
+def _declared(name: str, dtype: Any, shape: tuple[int | str, ...]) -> Any:
     return helper.make_tensor_value_info(name, _element_type(dtype), ["rows", *shape])
 
 
@@ -106,7 +141,7 @@ def write_onnx(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def _onnx_model(model: Model) -> Any:
-    graph = _Graph()
+    graph = _Graph(model.encoding)
     scores = graph.apply("Identity", model.intercept)
     for term in _score_terms(graph, model.encoding, model.weight_vector.weights.T):
         scores = graph.apply("Add", scores, term)
@@ -146,59 +181,20 @@ def _score_terms(graph: _Graph, encoding: Encoding, weights: Floats) -> Iterator
     if not isinstance(encoding, TableEncoding):
         yield graph.apply("MatMul", graph.input("features", float, encoding.width), weights)
         return
-    if encoding.hashed:
-        names = ", ".join(repr(column.name) for column in encoding.hashed)
-        raise UsageError(
-            f"cannot export to ONNX: the model hashes {names}, and ONNX has no operator that hashes text. "
-            "Train without --hash_bits, and --ignore any column that is still hashed"
-        )
-    sizes = [len(encoding.numbers), len(encoding.with_gaps)]
-    sizes += [len(column.levels) for column in encoding.categories] + [c.size for c in encoding.vectors]
-    groups = iter(np.split(weights, np.cumsum(sizes)))
-    of_numbers, of_gaps = next(groups), next(groups)
-    if encoding.numbers:
-        yield from _number_terms(graph, encoding, of_numbers, of_gaps)
-    for category in encoding.categories:
-        yield _category_term(graph, encoding, category, next(groups))
-    for vector in encoding.vectors:
-        yield graph.apply("MatMul", graph.input(vector.name, float, vector.size), next(groups))
+    for term, features in encoding.layout():
+        if features:
+            yield term.onnx(graph, weights[features.start : features.stop])
 
 
-def _number_terms(graph: _Graph, encoding: TableEncoding, weights: Floats, of_gaps: Floats) -> Iterator[str]:
-    columns = encoding.numbers
-    inputs = [graph.apply("Unsqueeze", graph.input(column.name, float), [1]) for column in columns]
-    values = graph.apply("Concat", *inputs, axis=1)
-    # NaN alone differs from itself.
-    tests = [graph.apply("Not", graph.apply("Equal", values, values))]
-    tests += [graph.apply("Equal", values, m) for m in map(meaning, encoding.missing) if isinstance(m, float)]
-    gaps = reduce(lambda either, test: graph.apply("Or", either, test), tests)
-    yield graph.apply("MatMul", graph.apply("Where", gaps, [c.mean for c in columns], values), weights)
-    if len(of_gaps):
-        by_column = np.zeros_like(weights)
-        by_column[[bool(column.missing_share) for column in columns]] = of_gaps
-        yield graph.apply("MatMul", graph.cast(gaps, float), by_column)
-
-
-def _category_term(graph: _Graph, encoding: TableEncoding, column: CategoryColumn, weights: Floats) -> str:
+def _spellings(encoding: TableEncoding, column: CategoryColumn) -> tuple[list[str], np.ndarray]:
     # ONNX can only look a spelling up, so the encoding is asked now what the likely ones mean.
     likely = [
         spelling for level in (*column.levels, *MISSING, *encoding.missing) for spelling in _alike(level)
     ]
     spellings = list(dict.fromkeys(likely))
-    alone = replace(encoding, numbers=(), categories=[column], vectors=())
-    chunks = chunks_of_table(
-        pa.table({column.name: from_strings(spellings)}), DataOptions(), alone, labelled=False
-    )
-    positions = np.concatenate([column.positions(c) for c in chunks if isinstance(c, TableChunk)])
-    unseen = len(weights)
-    found = graph.apply(
-        "ai.onnx.ml.LabelEncoder",
-        graph.input(column.name, object),
-        keys_strings=spellings,
-        values_int64s=np.where(positions < 0, unseen, positions).tolist(),
-        default_int64=unseen,
-    )
-    return graph.apply("Gather", np.insert(weights, unseen, 0.0, axis=0), found)
+    table, alone = pa.table({column.name: from_strings(spellings)}), encoding.with_terms([Levels(column)])
+    chunks = chunks_of_table(table, DataOptions(), alone, labelled=False)
+    return spellings, np.concatenate([column.positions(c) for c in chunks if isinstance(c, TableChunk)])
 
 
 def _alike(level: str) -> list[str]:

@@ -97,11 +97,12 @@ def holdout_faults(
     few_levels = {column.name for column in model.encoding.categories if len(column.levels) <= _FEW_LEVELS}
     for name, shares in drift["columns"].items():
         missing, usual, unseen = shares["missing"], shares["missing_in_training"], shares["unseen"] or 0.0
+        rare = shares.get("unseen_in_training", 0.0)
         if _has_emptied(missing, usual, sums.rows):
             fault = f"{name!r} is missing in {missing:.1%} of the rows, against {usual:.1%} in training"
-        elif unseen > min(_MOST, _FEW_VALUES / sums.rows) and unseen > (1 - missing) * (
-            _MOST if name in few_levels else _NEARLY_ALL
-        ):
+        elif unseen > min(_MOST, _FEW_VALUES / sums.rows) and unseen - rare > max(
+            1 - missing - rare, 0.01
+        ) * (_MOST if name in few_levels else _NEARLY_ALL):
             fault = f"{unseen / (1 - missing):.1%} of the values of {name!r} were never seen in training"
         else:
             continue

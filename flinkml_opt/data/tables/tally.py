@@ -1,0 +1,65 @@
+"""How many rows have each value, for the vocabularies that keep only the frequent ones."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+# Past either limit the rarest values are forgotten, and the counts may then depend on how the input was cut.
+MOST_VALUES = 4_000_000
+MOST_BYTES = 256 << 20
+_MOST_PARTS = 64
+
+
+@dataclass
+class Tally:
+    # Arrow arrays of text or numbers, each with its counts. A value may be in several, until they are summed.
+    parts: list[tuple[Any, np.ndarray]] = field(default_factory=list)
+    rows: int = 0
+
+    @classmethod
+    def of(cls, values: Any, counts: np.ndarray) -> "Tally":
+        # This also copies, without which a slice would travel with all that it was cut from.
+        used = counts > 0
+        return cls([(_chosen(values, used), counts[used])] if used.any() else [], int(counts.sum()))
+
+    def merge(self, other: "Tally") -> "Tally":
+        self.parts, self.rows = self.parts + other.parts, self.rows + other.rows
+        sizes = [len(counts) for _, counts in self.parts]
+        # Summing only when the later parts outgrow the first keeps the whole cost linear.
+        if len(sizes) > 1 and (sum(sizes) >= 3 * sizes[0] or len(sizes) > _MOST_PARTS + sizes[0] // 100):
+            values, counts = self.summed()
+            room = min(MOST_VALUES, len(values) * MOST_BYTES // values.nbytes)
+            if len(values) > room:
+                kept = np.argpartition(counts, -(room // 2))[-(room // 2) :]
+                values, counts = _chosen(values, kept), counts[kept]
+            self.parts = [(values, counts)]
+        return self
+
+    def summed(self) -> tuple[Any, np.ndarray]:
+        """Of a tally that has rows."""
+        import pyarrow as pa
+
+        from flinkml_opt.data.arrow import to_numpy
+
+        encoded = pa.concat_arrays([values for values, _ in self.parts]).dictionary_encode()
+        counts = np.bincount(to_numpy(encoded.indices), np.concatenate([counts for _, counts in self.parts]))
+        return encoded.dictionary, counts.astype(np.int64)
+
+    def frequent(self, least: int, most: int) -> tuple[list[Any], np.ndarray]:
+        """In sorted order, with their counts: up to `most` values, each in `least` rows or more."""
+        if not self.parts:
+            return [], np.empty(0, np.int64)
+        values, counts = self.summed()
+        if len(counts) > most:  # values that tie are kept or lost together
+            least = max(least, np.partition(counts, -most - 1)[-most - 1] + 1)
+        values, counts = _chosen(values, counts >= least), counts[counts >= least]
+        listed = values.to_pylist()
+        order = sorted(range(len(listed)), key=listed.__getitem__)
+        return [listed[at] for at in order], counts[order]
+
+
+def _chosen(values: Any, which: np.ndarray) -> Any:
+    from flinkml_opt.data.arrow import from_numpy
+
+    return (values.filter if which.dtype == bool else values.take)(from_numpy(which))
