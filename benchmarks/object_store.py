@@ -24,6 +24,7 @@ from scripts import stores
 DELAY_SECONDS = 0.025
 BYTES_PER_SECOND = 90e6
 _REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) \S+ HTTP/1\.[01]\r\n")
+_FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 @dataclass
@@ -44,6 +45,8 @@ class Relay(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
     request_queue_size = 512
+    # While this is set, every request is answered with 403.
+    forbidding = False
 
     def __init__(self, port: int, delay: float, bytes_per_second: float) -> None:
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
@@ -76,6 +79,10 @@ class Relay(socketserver.ThreadingTCPServer):
                     self._traffic.bytes_down += len(data) * (not up)
                     if request:
                         self._traffic.methods[request[1].decode()] += 1
+                if request and self.forbidding:
+                    source.sendall(_FORBIDDEN)
+                if up and self.forbidding:
+                    continue
                 if request:
                     time.sleep(self._delay)
                 # A sleep that lasted too long is made up for, but no idle time.

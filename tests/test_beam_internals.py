@@ -14,6 +14,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_fn_api_pb2 as api
 from apache_beam.portability.api import beam_fn_api_pb2_grpc
 from apache_beam.runners.worker import data_plane, sdk_worker, statesampler
+from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from flinkml_opt import storage
 from flinkml_opt.dataflow import beam_internals
@@ -43,6 +44,19 @@ def test_portable_runner__optimize_pipeline_lifts_combiners():
         pipeline | beam.Create([(0, 1)]) | beam.CombinePerKey(sum)
         lifted = beam_internals.with_combiners_lifted(pipeline.to_runner_api(), options)
     assert any("precombine" in each.spec.urn for each in lifted.components.transforms.values())
+
+
+def test_do_fns_are_pickled_by_the_internal_pickler(tmp_path):
+    def note_the_region(_):
+        (tmp_path / storage.current_settings().of_s3()["region_name"]).touch()
+
+    with beam_internals.beam_left_as_found():
+        pipeline = beam.Pipeline("FnApiRunner", PipelineOptions([]))
+        pipeline | beam.Impulse() | beam.Map(note_the_region)
+        proto = pipeline.to_runner_api(default_environment=EmbeddedPythonEnvironment())
+        beam_internals.send_with_each_do_fn(proto, {"s3_region_name": "sent"})
+        pipeline.runner.run_via_runner_api(proto, pipeline.options)
+    assert (tmp_path / "sent").exists()
 
 
 def test_file_systems__pipeline_options_and_logging_are_restored_by_the_last_to_leave(monkeypatch):

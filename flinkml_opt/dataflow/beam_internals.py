@@ -11,6 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -18,7 +19,8 @@ from apache_beam.coders import typecoders
 from apache_beam.internal import pickler
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability.api import beam_fn_api_pb2
+from apache_beam.portability import common_urns, python_urns
+from apache_beam.portability.api import beam_fn_api_pb2, beam_runner_api_pb2
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.worker import bundle_processor, data_plane, sdk_worker
 
@@ -44,6 +46,34 @@ def parser_of_all_options() -> tuple[argparse.ArgumentParser, set[str]]:
 def with_combiners_lifted(pipeline: Any, options: PipelineOptions) -> Any:
     """A pipeline's proto as Beam's own portable runner sends it: each bundle combines before the shuffle."""
     return PortableRunner._optimize_pipeline(pipeline, options)
+
+
+def send_with_each_do_fn(pipeline: Any, storage_options: dict[str, Any]) -> None:
+    """Make the pickled DoFns of a pipeline's proto give Beam's file systems these options, on unpickling.
+
+    Pipeline options do not reach the workers of a pool, and Flink would show credentials on its web pages.
+    """
+    for transform in pipeline.components.transforms.values():
+        if transform.spec.urn == common_urns.primitives.PAR_DO.urn:
+            par_do = beam_runner_api_pb2.ParDoPayload.FromString(transform.spec.payload)
+            if par_do.do_fn.urn == python_urns.PICKLED_DOFN_INFO:
+                par_do.do_fn.payload = pickler.dumps(_Envelope(storage_options, par_do.do_fn.payload))
+                transform.spec.payload = par_do.SerializeToString()
+
+
+@dataclass(frozen=True, repr=False)
+class _Envelope:
+    storage_options: dict[str, Any]
+    do_fn: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open_envelope, (self.storage_options, self.do_fn)
+
+
+def _open_envelope(storage_options: dict[str, Any], do_fn: bytes) -> Any:
+    # As Beam's own worker does when it starts. The process serves this job alone.
+    FileSystems.set_options(PipelineOptions([], **storage_options))
+    return pickler.loads(do_fn)
 
 
 def _shared(change: Callable[[], Iterator[None]]) -> Callable[[], contextlib.AbstractContextManager[None]]:

@@ -10,7 +10,7 @@ from typing import IO
 from flinkml_opt.errors import FlinkMLError, StorageError
 
 # The causes that lie in the path itself, and so would be the same tomorrow.
-_WRONG_PATH = (
+WRONG_PATH = (
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EINVAL),
     *(errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES, errno.EPERM, errno.EROFS),
 )
@@ -73,5 +73,5 @@ def reporting(verb: str, path: str, wrong_path: type[FlinkMLError] = StorageErro
     try:
         yield
     except OSError as error:
-        kind = wrong_path if error.errno in _WRONG_PATH else StorageError
+        kind = wrong_path if error.errno in WRONG_PATH else StorageError
         raise kind(f"cannot {verb} {path}: {error.strerror or error}") from error

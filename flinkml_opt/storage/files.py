@@ -100,12 +100,14 @@ def fetch_ahead(items: Iterable[_Item], whole: Callable[[_Item], bool] = lambda 
 
     def hand_over() -> Iterator[_Item]:
         item, fetch = waiting.popleft()
-        # After a failure the reader asks again, and so meets the error in its own place.
-        if fetch is None or fetch.exception():
+        # The reader asks again for a file that is gone, and reports that in its own words.
+        if fetch is None or isinstance(fetch.exception(), FileNotFoundError):
             yield item
-        else:
-            with _remote_system(item.path).holding(item.path, fetch.result()):
-                yield item
+            return
+        with reporting("read", item.path):
+            content = fetch.result()
+        with _remote_system(item.path).holding(item.path, content):
+            yield item
 
     pool = ThreadPoolExecutor(REQUESTS_AT_ONCE, "fetch")
     try:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from flinkml_opt.storage.base import FileInfo, FileSystem
+from flinkml_opt.storage.base import WRONG_PATH, FileInfo, FileSystem
 from flinkml_opt.storage.paths import is_hidden, temporary_name
 
 
@@ -21,13 +21,18 @@ class LocalFiles(FileSystem):
         return FileInfo(path, status.st_size, status.st_mtime)
 
     def exists(self, path: str) -> bool:
-        return os.path.exists(path)
+        try:
+            os.stat(path)
+        except OSError as error:
+            _raise_a_fault(error)
+            return False
+        return True
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
 
     def match(self, pattern: str) -> Iterator[FileInfo]:
-        for root in [pattern] if os.path.exists(pattern) else _visible_matches(pattern):
+        for root in [pattern] if self.exists(pattern) else _visible_matches(pattern):
             if os.path.isfile(root):
                 yield self.info(root)
                 continue
@@ -40,7 +45,7 @@ class LocalFiles(FileSystem):
                 yield from (self.info(os.path.join(parent, name)) for name in names if not is_hidden(name))
 
     def walk(self, folder: str) -> Iterator[FileInfo]:
-        for parent, _, names in os.walk(folder):
+        for parent, _, names in os.walk(folder, onerror=_raise_a_fault):
             for name in names:
                 with contextlib.suppress(FileNotFoundError):  # another run may be tidying up
                     yield self.info(os.path.join(parent, name))
@@ -101,3 +106,9 @@ def _visible_matches(pattern: str) -> Iterator[str]:
 
 def _raise(error: OSError) -> None:
     raise error
+
+
+def _raise_a_fault(error: OSError) -> None:
+    """A failing disk or a stale mount must not pass for a missing file."""
+    if error.errno not in WRONG_PATH:
+        raise error

@@ -11,11 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from benchmarks.object_store import relay
 from flinkml_opt import storage
 from flinkml_opt.errors import StorageError, UsageError
 from scripts import stores
-from tests.stores.support import put
-from tests.support import run_command
+from tests.reference import write_libsvm
+from tests.stores.support import X, Y, put
+from tests.support import run_command, run_json, wait_until
 
 CLIENTS = [stores.s3_at, stores.gcs_at, stores.azure_at, stores.hdfs_at]
 PAGE = "<ListBucketResult><IsTruncated>{}</IsTruncated>{}</ListBucketResult>"
@@ -121,6 +123,40 @@ def test_a_file_that_is_replaced_is_not_read_as_a_mixture(folder):
             stream.read()
     with pytest.raises(StorageError, match="it changed"), storage.open_read(path, 1000) as stream:
         stream.read()
+
+
+@pytest.mark.server
+def test_a_run_that_the_store_locks_out_exits_with_1_and_resumes(servers, reach, tmp_path):
+    s3 = servers("s3")
+    folder = reach(s3)
+    flags = ["--input", write_libsvm(tmp_path / "rows", X, Y), "--output", f"{folder}/model", "--resume"]
+    flags += [
+        "--work_dir",
+        f"{folder}/work",
+        "--loss=tests.extensions:Held",
+        f"--loss_param=folder={tmp_path}",
+    ]
+    flags += ["--learning_rate_method=constant", "--iterations=40", "--runner=local"]
+    (tmp_path / "hold").touch()
+    with relay(s3.port, delay=0) as gate, ThreadPoolExecutor() as threads:
+        run = threads.submit(run_command, "sgd", *flags, *stores.s3_at(gate.port).flags)
+        wait_until(lambda: run.done() or (tmp_path / "held").exists(), 120)
+        gate.forbidding = True
+        (tmp_path / "hold").unlink()
+        assert run.result().returncode == 1 and "403" in run.result().stderr, run.result()
+    assert run_json("sgd", *flags, *s3.flags)["resumed_from"]["pass"] > 0
+
+
+def test_a_failing_disk_does_not_pass_for_a_missing_input(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    with monkeypatch.context() as patch:
+        for name in ("stat", "scandir"):
+            patch.setattr(os, name, fail)
+        for look in (storage.exists, storage.list_files, lambda path: storage.list_inputs([path])):
+            with pytest.raises(StorageError, match="Input/output error"):
+                look(str(tmp_path))
 
 
 def test_a_full_disk_is_a_fault_and_a_wrong_path_is_a_mistake(tmp_path, monkeypatch):

@@ -14,10 +14,9 @@ from apache_beam.runners.portability.portable_runner import PortableMetrics
 from apache_beam.runners.runner import PipelineResult, PipelineRunner, PipelineState
 from apache_beam.transforms import environments
 
-from flinkml_opt.dataflow.beam_internals import with_combiners_lifted
+from flinkml_opt.dataflow.beam_internals import send_with_each_do_fn, with_combiners_lifted
 from flinkml_opt.dataflow.engines.flink.cache import keep_log
 from flinkml_opt.dataflow.engines.flink.cluster import Cluster, JobWatch
-from flinkml_opt.dataflow.engines.flink.envelope import seal_do_fns
 from flinkml_opt.dataflow.engines.flink.job_service import JobFailure, JobService
 from flinkml_opt.dataflow.engines.flink.options import given, split_off_storage
 from flinkml_opt.dataflow.engines.flink.server import JobServer
@@ -80,7 +79,7 @@ class FlinkRunner(PipelineRunner):
         for_server, for_storage = split_off_storage(given(options, self.server_options))
         pipeline = with_combiners_lifted(pipeline, options)
         if for_storage and not self.loopback:
-            seal_do_fns(pipeline, for_storage)
+            send_with_each_do_fn(pipeline, for_storage)
         name = f"{for_server.get('job_name', 'flinkml-opt')}-{secrets.token_hex(6)}"
         settings = {
             **self.defaults,
