@@ -107,3 +107,52 @@ def test_a_hashed_column_is_refused_with_the_reason(tmp_path):
     with pytest.raises(UsageError, match=r"hashes 'city'.*no operator"):
         write_onnx(table_model(LogisticLoss(), hash_bits=4), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], ["a", "b", "c"]])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "",
+        "log(x),smooth(x),bins(n,-2,3),levels(n),levels(far),hour(far),month(far),weekday(far),smooth(one)",
+        "site:linear(x),x:n,bins(x,0):month(far):log(n),site:near,missing(x):site",
+    ],
+)
+def test_onnxruntime_scores_terms_like_predict(tmp_path, monkeypatch, labels, terms):
+    for module in ("column_statistics", "column_types"):
+        monkeypatch.setattr(f"flinkml_opt.data.tables.{module}.MAX_LEVELS", 10)
+    rng, epoch = np.random.default_rng(0), np.datetime64("1970-01-01T00", "s")
+
+    def columns(reach):
+        return {
+            "x": np.where(rng.random(300) < 0.1, np.nan, rng.normal(0, 5 * reach, 300)),
+            "n": rng.integers(-5 * reach, 9 * reach, 300) / reach,
+            "one": np.ones(300),
+            "far": rng.integers(-(10**6) * reach, 10**6 * reach, 300) / 24,
+            "near": rng.integers(-1000 * reach, 1000 * reach, 300) / 24,
+            "site": np.array([f"s{n}" for n in rng.zipf(1.7, 300)], object),
+            "tags": rng.choice(["a", "b", "c", ""], (300, 3)).astype(object),
+        }
+
+    def table(feeds):
+        dates = {
+            name: pa.array(
+                epoch + np.nan_to_num(feeds[name] * 86400).round().astype(int), mask=np.isnan(feeds[name])
+            )
+            for name in ("far", "near")
+        }
+        return pa.table({name: values.tolist() for name, values in feeds.items()} | dates)
+
+    training, feeds = columns(1), columns(2)
+    rows = [
+        row | {"label": labels[n % len(labels)], "id": n} for n, row in enumerate(table(training).to_pylist())
+    ]
+    model = table_model(LogisticLoss(), rows, terms=terms)
+    assert "site is other" in model.feature_names
+    feeds["far"][:50], feeds["far"][50], feeds["site"][0] = training["far"][:50], np.nan, ""
+    assert_onnx_scores_alike(model, table(feeds), feeds, tmp_path / "model.onnx")
+
+
+def test_words_are_refused_with_the_reason(tmp_path):
+    with pytest.raises(UsageError, match=r"words of 'city'.*ignore"):
+        write_onnx(table_model(LogisticLoss(), terms="words(city)"), tmp_path / "model.onnx")

@@ -121,7 +121,7 @@ class Statistics:
 
     def is_prose(self, name: str) -> bool:
         text = self.texts.get(name)
-        return text is not None and text.vocabulary.is_prose(text.distinct_words)
+        return text is not None and text.vocabulary.is_prose(text.distinct.count)
 
     def tokens(self, name: str) -> Tally:
         return self.texts[name].vocabulary.all_tokens()
