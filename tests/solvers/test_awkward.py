@@ -72,20 +72,21 @@ def test_a_sentinel_among_three_classes(size, label):
 
 
 def wide_counts():
-    X, _ = text_like_data(150, 2500, values=12)
-    return X, np.random.default_rng(2).poisson(np.exp(np.random.default_rng(3).normal(0, 3, 150))) * 1.0
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((100, 2100), density=0.01, format="csr", rng=rng)
+    return X, rng.poisson(np.exp(rng.normal(1, 2, 100))) * 1.0
 
 
 def test_wide_standardised_poisson_with_all_state_read_back():
     X, y = wide_counts()
     solution = train(X, y, PoissonLoss(), standardize="on", carry=stored)
-    optimum = Objective(given(X, y, "poisson", standardize=True), 1 / 150, None).minimum()
+    optimum = Objective(given(X, y, "poisson", standardize=True), 1 / 100, None).minimum()
     assert solution.objective == pytest.approx(optimum, rel=1e-6)
     assert solution.details["solver"] == "preconditioned L-BFGS, then Newton"
     assert solution.passes < 100
 
 
-@pytest.mark.parametrize("kernel_rows", [2048, 10])
+@pytest.mark.parametrize("kernel_rows", [4096, 10])
 def test_wide_separable_hinge(monkeypatch, kernel_rows):
     for module in (costs, hessian):
         monkeypatch.setattr(module, "MOST_KERNEL_ROWS", kernel_rows)

@@ -229,3 +229,11 @@ def test_the_estimate_of_memory_is_near_the_peak():
     finally:
         tracemalloc.stop()
     assert solver.peak_bytes(1) == pytest.approx(peak, rel=0.35)
+
+
+def test_one_huge_held_out_cell_does_not_choose_lambda():
+    X, y = logistic_data(400, 2)
+    clean = train(X, y, LogisticLoss()).weight_vector.weights
+    X[0, np.abs(clean).argmin()] = -1e12 * y[0] * np.sign(clean[np.abs(clean).argmin()])
+    chosen, default = train(X, y, LogisticLoss(), cv=2, blocks=1), train(X, y, LogisticLoss())
+    assert np.abs(chosen.weight_vector.weights).max() > 0.5 * np.abs(default.weight_vector.weights).max()

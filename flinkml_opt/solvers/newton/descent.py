@@ -309,6 +309,8 @@ class Stepper:
             point, at.fold, at.target, smoothing, damping / problem.unit, diagonal, gram, barrier=barrier
         )
         descent.search = None
+        if descent.needs_root and not evidence.preconditioner.has_root:
+            descent.history = ()
         if gram:
             descent.preconditioner = None
         return descent

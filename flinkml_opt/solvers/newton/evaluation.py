@@ -134,6 +134,7 @@ class Evaluation(Query):
     # For a loss that follows the residuals: their spread so far and, while they are watched, the labels'.
     residual_spread: float | None = None
     label_spread: float | None = None
+    most_held_out_loss: float = math.inf
 
     sees_held_out = True
 
@@ -156,7 +157,7 @@ class Evaluation(Query):
     def _sweep(
         self, block: Block, loss: PartialLossFunction, points: list[EvaluationPoint]
     ) -> list[PointSums]:
-        tallies = [_Tally(at, loss, self.label_spread) for at in points]
+        tallies = [_Tally(at, loss, self) for at in points]
         if len(tallies) == 1 and not block.is_dense:
             tallies[0].remember_anchored(block)
         factors = [point[:-1] for tally in tallies for point in tally.points]
@@ -180,8 +181,8 @@ class Evaluation(Query):
 class _Tally:
     """One evaluation point's sums over one block, taken tile by tile."""
 
-    def __init__(self, at: EvaluationPoint, loss: PartialLossFunction, label_spread: float | None) -> None:
-        self._at, self._loss, self._label_spread, self._sums = at, loss, label_spread, PointSums()
+    def __init__(self, at: EvaluationPoint, loss: PartialLossFunction, query: Evaluation) -> None:
+        self._at, self._loss, self._query, self._sums = at, loss, query, PointSums()
         anchor = at.smoothing.anchor if at.smoothing else None
         self.points = [at.point] if anchor is None else [at.point, anchor]
         self._anchored: Floats | float = 0.0
@@ -212,12 +213,12 @@ class _Tally:
         exact = terms.loss if terms.exact is None else terms.exact
         if tile.held_out:
             sums.held_out_weight += tile.total_weight
-            sums.held_out_loss += _total(exact, weights)
+            sums.held_out_loss += _total(np.fmin(exact, self._query.most_held_out_loss), weights)
             return terms.slope
         if folds is not None and at.fold is not None:
             held_weights = (folds == at.fold) * (1.0 if weights is None else weights)
             sums.held_out_weight += float(held_weights.sum())
-            sums.held_out_loss += _total(exact, held_weights)
+            sums.held_out_loss += _total(np.fmin(exact, self._query.most_held_out_loss), held_weights)
             weights = (1.0 if weights is None else weights) - held_weights
         if at.screening:
             terms = screened(terms, loss, p, y, weights, at.screening)
@@ -227,8 +228,8 @@ class _Tally:
             sums.least_radius = min(sums.least_radius, float(radius))
         if at.baseline is not None:
             sums.baseline_loss += _total(_constant_losses(loss, at.baseline, y), weights)
-        if self._label_spread:
-            sums.residual_histogram += histogram_of(y - p[:, 0], weights, self._label_spread)
+        if self._query.label_spread:
+            sums.residual_histogram += histogram_of(y - p[:, 0], weights, self._query.label_spread)
         sums.weight += tile.rows if weights is None else float(weights.sum())
         smoothed = _total(terms.loss, weights)
         sums.loss += smoothed

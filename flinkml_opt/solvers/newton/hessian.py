@@ -21,9 +21,9 @@ _DUPLICATE = 1e-13
 # Woodbury's identity loses a column whose diagonal term is below this share of its curvature.
 _STIFF = 1e-10
 # So many columns are factored at once, however few the rows.
-_FEW_COLUMNS = 256
-# A larger kernel takes longer to factor than conjugate gradients take.
-MOST_KERNEL_ROWS = 2048
+FEW_COLUMNS = 256
+# A kernel of this many rows takes about a second to factor. Beyond it, conjugate gradients take over.
+MOST_KERNEL_ROWS = 4096
 # They stop at this share of the squared residual, since the next pass changes the Hessian in any case.
 _RESIDUAL_LEFT, _MOST_ITERATIONS = 1e-3, 1000
 
@@ -124,9 +124,9 @@ class Woodbury:
     def of(cls, root: Matrix, diagonal: Floats, sizes: Floats, damped: bool) -> "Woodbury":
         curvatures = (root * root).sum(axis=0)
         stiff = np.flatnonzero(curvatures)
-        if len(stiff) > max(_FEW_COLUMNS, root.shape[0]):
+        if len(stiff) > max(FEW_COLUMNS, root.shape[0]):
             stiff = np.flatnonzero(diagonal < _STIFF * curvatures)
-            stiff = stiff[np.argsort(-sizes[stiff] / np.sqrt(diagonal[stiff] + 1e-100))[:_FEW_COLUMNS]]
+            stiff = stiff[np.argsort(-sizes[stiff] / np.sqrt(diagonal[stiff] + 1e-100))[:FEW_COLUMNS]]
         inverse = 1.0 / np.maximum(diagonal, _STIFF * curvatures)
         inverse[stiff] = 0.0
         coupled = root[:, stiff].toarray()
@@ -160,7 +160,7 @@ class ConjugateGradients:
     @classmethod
     def of(cls, root: Matrix, diagonal: Floats, sizes: Floats, damped: bool) -> "ConjugateGradients":
         curvatures = (root * root).sum(axis=0)
-        heavy = np.argsort(-curvatures / (diagonal + 1e-100))[:_FEW_COLUMNS]
+        heavy = np.argsort(-curvatures / (diagonal + 1e-100))[:FEW_COLUMNS]
         factor = Spectral.of(root[:, heavy], diagonal[heavy], sizes[heavy], damped)
         return cls(root, diagonal, heavy, factor, 1 / (curvatures + diagonal))
 

@@ -11,6 +11,7 @@ from flinkml_opt.solvers.newton.certificate import Evidence
 from flinkml_opt.solvers.newton.columns import StatisticsRequest
 from flinkml_opt.solvers.newton.costs import MOST_RATE, CostModel
 from flinkml_opt.solvers.newton.curvature import LEAST_CHANCE, GramRequest
+from flinkml_opt.solvers.newton.hessian import FEW_COLUMNS
 from flinkml_opt.solvers.newton.state import Descent
 
 # So few weights always take Newton, and so few products do even where passes are free.
@@ -108,7 +109,7 @@ class HessianPolicy:
             if columns is None and preconditioner.hessians:
                 return True, None  # the weights have outgrown the working set
         elif self._dense_part_pays(descent, evidence, unsettled):
-            return self._request(descent, evidence, self._heavy_columns(evidence))
+            return self._request(descent, evidence, self._heavy_columns(descent, evidence))
         overdue = descent.age > _LONG_DESCENT and descent.age % _LONG_DESCENT_PERIOD == 0
         # Dense columns share their rows, so their curvatures mostly change together, as L-BFGS can tell.
         reshaped = (unsettled and not self.costs.is_dense) or (overdue and not quadratic)
@@ -121,7 +122,7 @@ class HessianPolicy:
         if evidence.penalty.has_l1 and not self.is_newton:
             columns = self._working_set(evidence, point)
         if columns is None and not (self.has_whole_hessian or descent.insists):
-            columns = self._heavy_columns(evidence)
+            columns = self._heavy_columns(descent, evidence)
         diagonal, gram = self._request(descent, evidence, columns)
         assert gram is not None
         return diagonal, replace(gram, ranges=evidence.columns.extent(evidence.preconditioner.centre) is None)
@@ -169,12 +170,14 @@ class HessianPolicy:
         left = min(descent.gap, _UNDERSTATEMENT * evidence.relative(descent.decrements[-1]), 1e3)
         return math.log(max(left / problem.tolerance, 1.0)) > pace * (price + _FIRST_WAIT)
 
-    def _heavy_columns(self, evidence: Evidence) -> np.ndarray | None:
+    def _heavy_columns(self, descent: Descent, evidence: Evidence) -> np.ndarray | None:
         """Those whose curvature stands highest above the penalty's, where a diagonal errs most."""
         preconditioner, most = evidence.preconditioner, self.costs.most_columns
         inverse = preconditioner.inverse[:, 0]
         if most == len(inverse):
             return None
+        # A square root is dear, and near duplicates are among the very heaviest.
+        most = min(most, FEW_COLUMNS) if descent.needs_root else most
         curved = (inverse > 0) & ~preconditioner.flat
         lightness = np.where(curved, inverse * np.ravel(evidence.columns.spread) ** 2, np.inf)
         most = min(most, max(int(curved.sum()), 1))

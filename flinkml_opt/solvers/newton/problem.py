@@ -18,6 +18,8 @@ _TOLERANCE, _KINKED_TOLERANCE = 1e-6, 1e-4
 _NEGLIGIBLE = 1e-10
 # A robust loss's gap is relative to at most this many ordinary errors, or one wild label would loosen it.
 _ORDINARY_ERRORS = 10
+# At this margin a probability rounds to 1.
+_CERTAIN = 36.0
 # The first smoothing's width, in units. A warm start has most rows on their right side of the kink already.
 _COLD_WIDTH, _WARM_WIDTH = 0.5, 0.1
 
@@ -97,6 +99,22 @@ class Problem:
     @property
     def negligible(self) -> float:
         return _NEGLIGIBLE * self.ordinary_loss
+
+    @cached_property
+    def most_held_out_loss(self) -> float:
+        """The loss of a prediction far outside the labels. One huge cell must not choose lambda."""
+        labels = self.summary.labels
+        low, high = labels.minimum, labels.maximum
+        if self.summary.classes:
+            p, y = [-_CERTAIN, _CERTAIN], [1.0, -1.0]
+        elif self.loss.link == "log":
+            p, y = (
+                [math.log(max(labels.mean, 1e-300) / _CERTAIN), math.log(2 * max(high, 1e-300))],
+                [high, low],
+            )
+        else:
+            p, y = [2 * low - high - self.unit, 2 * high - low + self.unit], [high, low]
+        return float(self.loss.loss(np.array(p), np.array(y)).max())
 
     def relative(self, gap: float, objective: float) -> float:
         """A gap below this objective, as a share of the optimum."""

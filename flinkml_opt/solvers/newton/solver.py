@@ -90,11 +90,14 @@ class NewtonSolver(Solver[State]):
         points = [descent.next_point for descent in asking if descent.outcome is None]
         if not points or state.passes >= self._parameters.max_passes:
             return None
-        statistics = None if state.columns else self._stepper(state).policy.statistics(self._standardized())
-        folds = state.folds or self._folds
-        watched = self._problem.residual_spread if self._is_settling(state) else None
+        policy, folds = self._stepper(state).policy, state.folds or self._folds
         return Evaluation(
-            points, statistics, folds if folds and folds.count else None, state.residual_spread, watched
+            points,
+            None if state.columns else policy.statistics(self._standardized()),
+            folds if folds and folds.count else None,
+            state.residual_spread,
+            self._problem.residual_spread if self._is_settling(state) else None,
+            policy.costs.problem.most_held_out_loss if folds else math.inf,
         )
 
     def advance(self, state: State, sums: EvaluationSums | SampledRows) -> State:
