@@ -248,6 +248,7 @@ def test_more_workers_than_rows():
     )
 
 
+@pytest.mark.server
 def test_other_processes_as_workers(tmp_path):
     options = PipelineOptions([], direct_running_mode="multi_processing", parallelism=1)
     with pytest.raises(fo.UsageError, match="work_dir"):

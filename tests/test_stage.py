@@ -84,50 +84,41 @@ def many_workers_on_one_thread(workers):
     return Engine
 
 
-def test_no_workers_load_grows_with_the_workers(tmp_path, monkeypatch):
-    """What each key of each level receives, and what a worker is told, at 64 and at 256 workers."""
-    path, loads = write_libsvm(tmp_path / "rows", X, Y), {}
-    for workers in (64, 256):
-        inputs, told = Counter(), []
-        with monkeypatch.context() as patch:
-            patch.setattr(direct, "DirectEngine", many_workers_on_one_thread(workers))
+@pytest.mark.parametrize(("workers", "mergers"), [(64, 8 + 1), (256, 32 + 4 + 1)])
+def test_no_workers_load_grows_with_the_workers(workers, mergers, tmp_path, monkeypatch):
+    inputs, told = Counter(), []
 
-            def note(accumulator, element, *side_inputs, result, inputs=inputs, told=told):
-                if isinstance(element, Partition):
-                    inputs["first level", stage.merger_of(element.number)] += 1
-                    told.append(len(pickle.dumps((element, side_inputs))))
+    def note_partition(accumulator, element, *side_inputs, result):
+        if isinstance(element, Partition):
+            inputs[stage.merger_of(element.number)] += 1
+            told.append(len(pickle.dumps(element)) - len(pickle.dumps(element.workspace)))
 
-            def to_parent(keyed, *more, inputs=inputs, real=stage._to_parent):
-                parent = real(keyed, *more)
-                inputs["above", parent[0]] += isinstance(keyed[1], PartialSums)
-                return parent
+    def note_merge(*arguments):
+        parent, sums = real(*arguments)
+        inputs[parent] += isinstance(sums, PartialSums)
+        return parent, sums
 
-            spy(patch, fo.GradientSum, "add_input", note)
-            patch.setattr(stage, "_to_parent", NoPickle.of(to_parent))
-            fit = SGD.fit(path, options=PipelineOptions([]))
-        np.testing.assert_allclose(flat(fit.solution.weight_vector), [*W, B])
-        # A key of its own for each merger, so that a runner can give each to another worker.
-        assert (
-            sum(level == "above" and bool(n) for (level, _), n in inputs.items()) == {64: 1, 256: 5}[workers]
-        )
-        loads[workers] = max(inputs.values()) // fit.summary["passes"], max(told)
-    assert loads[64][0] == loads[256][0] == 8
-    assert loads[256][1] <= loads[64][1] + 4
+    real = stage._to_parent
+    monkeypatch.setattr(direct, "DirectEngine", many_workers_on_one_thread(workers))
+    monkeypatch.setattr(stage, "_to_parent", calls_the_spy)
+    monkeypatch.setitem(SPY, "function", note_merge)
+    spy(monkeypatch, fo.GradientSum, "add_input", note_partition)
+    sgd = fo.GradientDescent(loss_function=fo.LogisticLoss(), iterations=1)
+    fit = sgd.fit(write_libsvm(tmp_path / "rows", X, Y), options=PipelineOptions([]))
+    w, b, _ = descend("logistic", X, Y, [0.1])
+    np.testing.assert_allclose(flat(fit.solution.weight_vector), [*w, b])
+    # Each merger has a key of its own, so that a runner can give each to another worker.
+    assert len(+inputs) == mergers
+    assert max(inputs.values()) == 8 * fit.summary["passes"]
+    assert max(told) < 200
 
 
-class NoPickle:
-    """A function that Beam's workers call as it is, and not as a copy."""
-
-    function = None
-
-    @classmethod
-    def of(cls, function):
-        cls.function = function
-        return call_unpickled
+SPY = {}
 
 
-def call_unpickled(keyed, first_key, first_parent, compact):
-    return NoPickle.function(keyed, first_key, first_parent, compact)
+def calls_the_spy(keyed, first_key, first_parent, compact):
+    """Beam pickles this by its name, where it would copy a closure and what that counts in."""
+    return SPY["function"](keyed, first_key, first_parent, compact)
 
 
 @pytest.mark.flink

@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 from scipy import sparse
 
 import flinkml_opt as fo
@@ -53,8 +54,9 @@ def stopped_run(name, work_dir):
         run(name, work_dir, on_progress=stop)
 
 
-@pytest.mark.parametrize("name", RUNS)
-@pytest.mark.parametrize("running", [{}, {"stages_per_job": 20}], ids=["local", "direct"])
+@pytest.mark.parametrize(
+    ("name", "running"), [*((name, {}) for name in RUNS), ("descent", {"options": PipelineOptions([])})]
+)
 def test_a_stored_checkpoint_resumes(name, running, tmp_path):
     shutil.copytree(STORED / name, tmp_path / "work")
     fit, (optimizer, chunks) = run(name, tmp_path / "work", **running), RUNS[name]

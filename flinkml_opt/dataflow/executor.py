@@ -66,13 +66,9 @@ class BeamExecutor(Executor):
         return self.engine.in_process
 
     def read(self, workspace: Workspace, splits: Sequence[Any], reading: Reading) -> Any:
-        shares = [
-            [(place, splits[place]) for place in share] for share in shares_of(splits, self.parallelism)
-        ]
-
         def read_shares(pipeline: Any, job: Job, context: Payload) -> Any:
-            numbered = pipeline | "Shares" >> beam.Create(list(enumerate(shares)))
-            return numbered | "Read" >> beam.Map(_read_share, reading.visit, context, job)
+            shares = pipeline | "Shares" >> beam.Create(list(enumerate(shares_of(splits, self.parallelism))))
+            return shares | "Read" >> beam.Map(_read_share, splits, reading.visit, context, job)
 
         return self.gather(workspace, read_shares, reading.finish, reading.context)
 
@@ -206,12 +202,14 @@ def _by_merger(partition: Partition) -> tuple[int, Partition]:
     return merger_of(partition.number), partition
 
 
-def _read_share(share: Any, visit: Any, context: Payload, job: Job) -> tuple[int, tuple[int, Any]]:
-    worker, splits = share
+def _read_share(
+    share: tuple[int, list[int]], splits: Sequence[Any], visit: Any, context: Payload, job: Job
+) -> tuple[int, tuple[int, Any]]:
+    worker, places = share
     with job.working():
-        given, merged = received(context) if splits else None, None
-        for place, split in splits:
-            for result in visit(given, place, split):
+        given, merged = received(context) if places else None, None
+        for place in places:
+            for result in visit(given, place, splits[place]):
                 job.stop_if_abandoned()
                 merged = merge_all([merged, result])
     return merger_of(worker), (worker, merged)

@@ -11,7 +11,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import AsMultiMap, AsSingleton
+from apache_beam.pvalue import AsDict, AsSingleton
 
 from flinkml_opt import storage
 from flinkml_opt.dataflow.job import Job
@@ -27,7 +27,7 @@ def with_splits(partitions: Any, splits: Sequence[InputSplit], workers: int, job
     """Each `Partition` with its share of the splits."""
     held = partitions | "Inventory" >> beam.Map(_inventory, job) | beam.GroupByKey()
     shares = held | "Assign" >> beam.FlatMap(_assign, splits, workers)
-    return partitions | "Take" >> beam.Map(_take, AsMultiMap(shares), job)
+    return partitions | "Take" >> beam.Map(_take, AsDict(shares), splits, job)
 
 
 def clear_up(partitions: Any, job: Job, run_is_over: Any) -> None:
@@ -62,14 +62,16 @@ def _inventory(partition: Partition, job: Job) -> tuple[int, tuple[int, list[str
         )
 
 
-def _assign(group: Any, splits: Sequence[InputSplit], workers: int) -> list[tuple[int, InputSplit]]:
-    shares = [[splits[place] for place in share] for share in shares_of(splits, workers)]
-    share_of = matched([[receipt_name(split.name) for split in share] for share in shares], dict(group[1]))
-    return [(worker, split) for worker, number in share_of.items() for split in shares[number]]
+def _assign(group: Any, splits: Sequence[InputSplit], workers: int) -> list[tuple[int, list[int]]]:
+    shares = shares_of(splits, workers)
+    receipts = [[receipt_name(splits[place].name) for place in share] for share in shares]
+    return [(worker, shares[number]) for worker, number in matched(receipts, dict(group[1])).items()]
 
 
-def _take(partition: Partition, shares: Any, job: Job) -> Partition:
-    splits = sorted(shares[partition.number], key=lambda split: split.name)
+def _take(
+    partition: Partition, shares: dict[int, list[int]], every: Sequence[InputSplit], job: Job
+) -> Partition:
+    splits = [every[place] for place in shares[partition.number]]
     with job.working():
         _PARSED_AGAIN.inc(sum(not os.path.exists(s.stager.path(receipt_name(s.name))) for s in splits))
     return replace(partition, splits=splits)

@@ -7,7 +7,7 @@ from typing import Any
 
 from flinkml_opt import storage
 from flinkml_opt.data.formats.listing import Listing, list_input
-from flinkml_opt.data.formats.splits import Part, Reader, Split, make_splits, on_threads
+from flinkml_opt.data.formats.splits import SMALL_FILE_BYTES, Part, Reader, Split, make_splits, on_threads
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk, Encoding, Request, Source
 from flinkml_opt.errors import InputError, StorageError
@@ -41,8 +41,14 @@ class FileSource(Source):
         except InputError:
             self._require_unchanged(split.parts)  # a change would explain it
             raise
-        # A store itself checks a file that is read whole.
-        self._require_unchanged([p for p in split.parts if p.end is not None or not storage.is_url(p.path)])
+        # A store itself checks a file that is read in one request.
+        self._require_unchanged(
+            [
+                p
+                for p in split.parts
+                if p.file.size > SMALL_FILE_BYTES or p.end is not None or not storage.is_url(p.path)
+            ]
+        )
 
     def identity(self) -> Any:
         return {

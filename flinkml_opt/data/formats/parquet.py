@@ -18,8 +18,9 @@ from flinkml_opt.data.arrow import from_numpy
 from flinkml_opt.data.conditions import parse_conditions
 from flinkml_opt.data.formats.lakes.snapshot import Column, LiveFile, find_columns
 from flinkml_opt.data.formats.listing import Listing
+from flinkml_opt.data.formats.parquet_fetching import local_copy
 from flinkml_opt.data.formats.partitions import conditions_on
-from flinkml_opt.data.formats.splits import CSV_OPTIONS, Part, refuse_options
+from flinkml_opt.data.formats.splits import CSV_OPTIONS, SMALL_FILE_BYTES, Part, refuse_options
 from flinkml_opt.data.formats.table_reader import Origin, TableReader, assembled, stored_columns
 from flinkml_opt.data.places import Place
 from flinkml_opt.data.source import Request
@@ -34,8 +35,8 @@ from flinkml_opt.storage import FileInfo
 _COLUMN_READER_BYTES = 2 << 20
 _MOST_READER_BYTES = 320 << 20
 _COLUMNS_AT_ONCE = 16
-# A file of up to this size is fetched in one read, and not in several for each column.
-_SMALL_FILE_BYTES = 4 << 20
+# Reading page by page, through a buffer, keeps a huge row group out of memory.
+_PAGE_BUFFER_BYTES = 1 << 14
 
 
 class ParquetReader(TableReader):
@@ -96,7 +97,9 @@ class ParquetReader(TableReader):
         return rows
 
     def _pieces(self, part: Part) -> Iterator[Piece]:
-        with _opened(part.file, at_once=part.end is None and part.size <= _SMALL_FILE_BYTES) as file:
+        at_once = part.end is None and part.size <= SMALL_FILE_BYTES
+        remote = part.file if storage.is_url(part.path) and not at_once else None
+        with _opened(part.file, at_once=at_once) as file:
             schema, live = file.schema_arrow, self._live_files.get(part.path)
             origins, columns = self._origins_in(schema, part.path)
             rows, stored = self._rows_to_read(file, origins), stored_columns(origins)
@@ -106,7 +109,8 @@ class ParquetReader(TableReader):
                     continue
                 groups = list(run)
                 place = Place(TextFile(part.path), None, starts[groups[0]])
-                for table in _tables(file, groups, stored, _row_bytes(file, schema, groups[0], len(stored))):
+                row_bytes = _row_bytes(file, schema, groups[0], len(stored))
+                for table in _tables_of_a_copy(remote, file, groups, stored, row_bytes):
                     selected, runs = assembled(table, origins, self._selection.names), [(0, place)]
                     if live:
                         selected, runs = _without_deleted(_conformed(selected, columns), place, live.deleted)
@@ -147,6 +151,17 @@ def _bounds(statistics: Any) -> tuple[Any, Any]:
         return statistics.min, statistics.max
     except (ValueError, OverflowError):  # a time that Python cannot hold
         return None, None
+
+
+def _tables_of_a_copy(
+    remote: FileInfo | None, file: Any, groups: list[int], columns: list[str], row_bytes: int
+) -> Iterator[Any]:
+    """`_tables`, through a local copy if the file is in a store."""
+    if remote is None:
+        yield from _tables(file, groups, columns, row_bytes)
+        return
+    with local_copy(remote, file.metadata, groups, columns) as path, pa.OSFile(path) as copy:
+        yield from _tables(_parquet_file(copy, _PAGE_BUFFER_BYTES, file.metadata), groups, columns, row_bytes)
 
 
 def _tables(file: Any, groups: list[int], columns: list[str], row_bytes: int) -> Iterator[Any]:
@@ -195,22 +210,24 @@ def _even(total: int, most: int) -> int:
 def _opened(file: FileInfo, *, at_once: bool = False) -> Iterator[Any]:
     path = file.path
     with storage.open_read(path, file.size) as stream, reading(path), contextlib.ExitStack() as stack:
-        # Arrow reads a file that it opened itself without the interpreter's lock. Reading page by page,
-        # through a buffer, keeps a huge row group out of memory.
         if at_once:
-            source, buffer_size = pa.BufferReader(stream.read()), 0
+            yield _parquet_file(pa.BufferReader(stream.read()), 0)
         elif storage.is_url(path):
-            source, buffer_size = stream, 1 << 20
-        else:
-            source, buffer_size = stack.enter_context(pa.OSFile(path)), 1 << 14
-        yield pq.ParquetFile(
-            source,
-            pre_buffer=False,
-            buffer_size=buffer_size,
-            page_checksum_verification=True,
-            # Spark's INT96 would otherwise be nanoseconds, which end in 2262 and wrap around.
-            coerce_int96_timestamp_unit="us",
-        )
+            yield _parquet_file(stream, 0)  # only its footer is read this way
+        else:  # Arrow reads a file that it opened itself without the interpreter's lock
+            yield _parquet_file(stack.enter_context(pa.OSFile(path)), _PAGE_BUFFER_BYTES)
+
+
+def _parquet_file(source: Any, buffer_size: int, metadata: Any = None) -> Any:
+    return pq.ParquetFile(
+        source,
+        metadata=metadata,
+        pre_buffer=False,
+        buffer_size=buffer_size,
+        page_checksum_verification=True,
+        # Spark's INT96 would otherwise be nanoseconds, which end in 2262 and wrap around.
+        coerce_int96_timestamp_unit="us",
+    )
 
 
 def _rows_of_groups(file: Any) -> list[int]:

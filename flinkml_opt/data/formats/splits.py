@@ -17,6 +17,8 @@ from flinkml_opt.storage import FileInfo
 # A smaller split costs more to hand out than to read.
 SMALLEST_SPLIT = 1 << 20
 LARGEST_SPLIT = 96 << 20
+# A file of up to this size is fetched in one read.
+SMALL_FILE_BYTES = 4 << 20
 # Cutting opens each large file on the driver while every worker waits, and an object store answers slowly.
 _FILES_AT_ONCE = 32
 CSV_OPTIONS = ("delimiter", "quote", "escape", "row_names", "header", "skip_rows", "whole_files")
