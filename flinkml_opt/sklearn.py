@@ -70,6 +70,7 @@ class _LinearModel(Parameters, BaseEstimator):
     l1_ratio: float = 0.5
     folds: int | None = None
     categorical: Sequence[str | int | bool] | str | None = None
+    terms: Sequence[str] | str | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -104,7 +105,7 @@ class _LinearModel(Parameters, BaseEstimator):
         return np.array(model.feature_names, object)
 
     def _fit(self, X: Any, y: np.ndarray, row_weights: Floats | None) -> None:
-        options = DataOptions(categorical=self._categorical(X) if is_table(X) else ())
+        options = DataOptions(categorical=self._categorical(X) if is_table(X) else (), terms=self.terms or ())
         trainer = _InMemoryTrainer(
             loss_function=self._loss_function(),
             regularization_penalty=self._penalty(),
@@ -146,7 +147,7 @@ class _LinearModel(Parameters, BaseEstimator):
         X = pa.table(X) if isinstance(X, pa.RecordBatch) else X  # scikit-learn finds no names in a batch
         if reset:
             self._on_table = is_table(X)
-            self._as_table = not self._on_table and bool(self._declared())
+            self._as_table = not self._on_table and bool(self._declared() or self.terms)
         if self._as_table:
             X = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
             return pa.table(

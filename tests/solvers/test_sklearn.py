@@ -165,3 +165,9 @@ def test_a_missing_scikit_learn_gives_its_install_command():
     script = "import sys; sys.modules['sklearn'] = None; import flinkml_opt.sklearn"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "pip install" in done.stderr.splitlines()[-1]
+
+
+def test_terms_name_the_columns_of_an_array():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y = X[:, 0] * X[:, 1]
+    assert LinearRegressor(terms="x0:x1", penalty=None).fit(X, y).score(X, y) == pytest.approx(1)

@@ -50,7 +50,7 @@ _BLIND_STEP = 1e-4
 _FAST_DECREASE, _SLOW_DECREASE = 0.03, 1e-3
 # A sample is too small if the decrement keeps this share of itself from one Newton step to the next.
 _SLOW_CONVERGENCE = 0.2
-# No round of smoothing should start this many times higher than the first.
+# An objective this many times the cold start's has run wild.
 _WILD = 10
 # Enough for the pace of a descent, and for its stalls.
 _KEPT_DECREMENTS = 12
@@ -165,11 +165,9 @@ class Stepper:
     ) -> Descent | None:
         """None unless the start is worse than none, overflows, or has weights on constant columns."""
         at = descent.trial
-        if (
-            at.baseline is not None
-            and not objective <= sums.baseline_loss / sums.weight
-            and at.point[:-1].any()
-        ):
+        # A start with no weights is a step or two from the cold one, unless its intercept is wild.
+        most = sums.baseline_loss / sums.weight * (1 if at.point[:-1].any() else _WILD)
+        if at.baseline is not None and not objective <= most:
             cold = self.begin(descent.constant, at.fold, at.target)
             return replace(cold, dropped_start=True)
         wild = at.smoothing and descent.objectives and not objective <= _WILD * abs(descent.objectives[0])

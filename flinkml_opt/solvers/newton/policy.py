@@ -97,7 +97,11 @@ class HessianPolicy:
         if descent.insists or (descent.needs_root and not preconditioner.has_root):
             return self.fullest(descent, evidence, point)
         if self.is_newton:
-            settled = quadratic and descent.rate >= self._rate(problem.summary.features, descent.effort)
+            settled = (
+                quadratic
+                and preconditioner.hessians
+                and descent.rate >= self._rate(problem.summary.features, descent.effort)
+            )
             return (False, None) if settled else self._newton_request(descent, evidence)
         fall = descent.measured_at - evidence.objective
         drifted = fall > _DRIFT * abs(evidence.objective) or descent.stalls >= _WAIT

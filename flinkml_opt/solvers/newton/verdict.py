@@ -71,7 +71,7 @@ def solution_of(policy: HessianPolicy, state: State, folds: Folds | None) -> Sol
         messages.append(
             f"The residuals' robust spread is {problem.residual_spread:.4g}, so the loss is {problem.loss}."
         )
-    if constant == state.default_constant != 1 / problem.summary.total_weight:
+    if 0 < constant == state.default_constant != 1 / problem.summary.total_weight:
         messages.append("The row weights are too small to count rows, so lambda is 1 / the number of rows.")
     if state.warm and any(descent.dropped_start for descent in descents):
         messages.append(
