@@ -85,7 +85,9 @@ class LabelEncoding:
         old, new = earlier.classes, self.classes
         if old is None or new is None:
             return old is new
-        known = set(map(without_case, old)) <= set(map(without_case, new))
+        # CSV spells the booleans that other formats type.
+        before, now = ({label_key(c) if is_yes_or_no(c) else c for c in classes} for classes in (old, new))
+        known = before <= now
         return known and (len(old) == 2) == (len(new) == 2) and not earlier.has_two_spellings
 
     def block(self, features: Matrix, targets: Targets | None) -> Block:

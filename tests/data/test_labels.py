@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from flinkml_opt.data.labels import LabelEncoding
 from flinkml_opt.errors import InputError
 from tests.data.reading import FORMS, chunks_of, csv_text, read, read_as
 
@@ -96,3 +97,8 @@ def test_amounts_with_a_word_are_no_classes(write, form, count, word):
     with pytest.raises(InputError, match=f"'{word[:2]}.*' is not a number"):
         read_as(form, write, columns)
     assert read_as("csv", write, columns, task="classification").plan.summary.classes == count + 1
+
+
+def test_booleans_extend_their_spelling_in_csv():
+    assert LabelEncoding(("False", "True")).extends(LabelEncoding((False, True)))
+    assert not LabelEncoding(("no", "yes")).extends(LabelEncoding((False, True)))

@@ -209,7 +209,11 @@ def _decide_many_levels(statistics: Statistics, index: int) -> Decision:
 
 def _without_twins(levels: set[str]) -> list[str]:
     """Where gaps made a writer turn whole numbers into floats, 1.0 is the level 1."""
-    twins = {level for level in levels if (m := re.fullmatch(r"(-?\d+)\.0+", level)) and m[1] in levels}
+    twins = {
+        level
+        for level in levels
+        if "." in level and (m := re.fullmatch(r"(-?\d+)\.0+", level)) and m[1] in levels
+    }
     return sorted(levels - twins)
 
 

@@ -89,8 +89,13 @@ class CategoryColumn:
     def _lookups(self) -> tuple[dict[Any, int], dict[Any, int]]:
         """By spelling, and then by meaning: formats differ in how they write 1.0 and true."""
         exact = {level: position for position, level in enumerate(self.levels)}
-        meanings = ((meaning(level), position) for level, position in exact.items())
+        meanings = ((meaning(level), position) for level, position in exact.items() if _may_mean_more(level))
         return exact, {m: position for m, position in meanings if not isinstance(m, str) and abs(m) < 2**53}
+
+
+def _may_mean_more(level: str) -> bool:
+    """A quick test, as `meaning` is slow to find that a text is no number."""
+    return not level[:1].isalpha() or level.lower() in ("true", "false")
 
 
 @storable("hashed-column")

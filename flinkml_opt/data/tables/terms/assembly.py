@@ -59,6 +59,8 @@ def _dense_features(terms: list[Term], chunk: TableChunk) -> np.ndarray:
     for term in terms:
         if isinstance(term, NumberTerm):
             matrix[:, start] = term.values(chunk)
+        elif isinstance(term, Gap):
+            matrix[:, start] = np.isnan(term.column.values(chunk))
         else:
             values = term.values(chunk) if isinstance(term, SlotTerm) else None
             for codes in _codes(term, chunk):

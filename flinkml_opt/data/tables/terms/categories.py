@@ -84,7 +84,7 @@ class Hashed(Term):
     def onnx(self, graph: Graph, weights: Floats) -> str:
         raise UsageError(
             f"cannot export to ONNX: the model hashes {', '.join(map(repr, self.columns))}, and ONNX has no "
-            "operator that hashes text. Train without --hash_bits"
+            "operator that hashes text. Train without --hash_bits, and from no initial model that hashes"
         )
 
     def with_columns(self, columns: Mapping[str, Any]) -> Self:
