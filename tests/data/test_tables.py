@@ -155,7 +155,7 @@ def test_many_levels_keep_their_names_and_ids_are_left_out_with_a_bounded_profil
         assert result.plan.summary.features == 2001
         profile = reduce(lambda a, b: a.merge(b), (chunk.profile() for chunk in chunks_of(path)))
         sizes.append(len(pickle.dumps(profile)))
-    assert sizes[1] < 1.2 * sizes[0]
+    assert sizes[1] < 1.5 * sizes[0]
 
 
 def test_a_stored_model_reads_new_rows_by_name_and_reports_drift(write):

@@ -241,6 +241,13 @@ def test_words_equal_those_of_scikit_learn(write, form, options):
     np.testing.assert_allclose(features(result.encoding, {"text": new}), expected, rtol=1e-3)
 
 
+def test_short_prose_is_split_before_its_cells_fill_the_tally(write, monkeypatch):
+    columns = with_label(text=sentences(300, words=7))
+    whole = read_as("rows", write, columns)
+    monkeypatch.setattr(vocabulary, "MOST_BYTES", 8000)
+    assert_same(read_as("rows", write, columns), whole)
+
+
 @pytest.mark.parametrize(
     ("texts", "used_as"),
     [
@@ -280,6 +287,12 @@ def test_rare_and_new_levels_share_a_feature(write, monkeypatch):
         "50.0% of the rows, 'site' has a value that was rare"
         in drift(result.encoding, {"site": ["new", "s1"]})[1][0]
     )
+
+
+def test_of_levels_that_tie_at_the_limit_the_first_are_kept(write, monkeypatch):
+    monkeypatch.setattr("flinkml_opt.data.tables.terms.making.MOST_LEVELS", 3)
+    result = read_as("rows", write, with_label(ad=[9, 4, 3, 2, 1, 9]), terms="levels(ad)")
+    assert result.names == ["ad=1", "ad=2", "ad=9"]
 
 
 def test_numbers_far_outside_the_range_of_training(write):

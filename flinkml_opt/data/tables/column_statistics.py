@@ -68,7 +68,7 @@ class TextStatistics:
         self.words = _union(self.words, other.words, MAX_LEVELS)
         self.numbers = _union(self.numbers, other.numbers, MAX_NUMBER_LEVELS)
         self.distinct = self.distinct.merge(other.distinct)
-        self.vocabulary = self.vocabulary.merge(other.vocabulary)
+        self.vocabulary = self.vocabulary.merge(other.vocabulary, self.distinct.count)
         self.dates = (
             self.dates.merge(other.dates) if self.dates and other.dates else self.dates or other.dates
         )

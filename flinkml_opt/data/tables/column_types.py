@@ -199,7 +199,7 @@ def _decide_text(statistics: Statistics, index: int, *, wanted: bool) -> Decisio
 def _decide_many_levels(statistics: Statistics, index: int) -> Decision:
     name, present = statistics.outline.features[index], int(statistics.counts[index].sum())
     tally = statistics.texts.get(name, TextStatistics()).vocabulary.levels
-    are_many = tally.rows > 0 and len(tally.summed()[1]) > MAX_LEVELS
+    are_many = tally.distinct > MAX_LEVELS
     frequent, rows = tally.frequent(FREQUENT if are_many else 1, MOST_NAMED)
     named, missing_share = _without_twins(set(frequent)), 1 - present / statistics.rows
     other_share = (present - int(rows.sum())) / statistics.rows

@@ -66,6 +66,8 @@ class Sample:
         usual = 1 - ((counts / rows) ** 2).sum() if has_classes else 2 * ranks.var()
         found = []
         for column in (column for column in columns if column.name in self.columns):
+            if isinstance(column, NumberColumn) and column.is_date and not has_classes:
+                continue  # a series may well be smooth
             values = np.nan_to_num(self.columns[column.name], nan=np.inf)
             order = values.argsort(kind="stable")
             steps, unavoidable = np.diff(ranks[order]), len(counts) - 1

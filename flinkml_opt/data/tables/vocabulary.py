@@ -11,7 +11,7 @@ import numpy as np
 
 from flinkml_opt.data.tables.cells import Kind
 from flinkml_opt.data.tables.chunk import TableChunk
-from flinkml_opt.data.tables.tally import Tally
+from flinkml_opt.data.tables.tally import MOST_BYTES, Tally
 
 # Prose has this many words in a cell on average, so names are none. It has more distinct cells than
 # `_MANY_CELLS`, or more than `_FEW_CELLS` that seldom repeat, so a category with long names is none.
@@ -28,6 +28,8 @@ class Vocabulary:
     rows: int = 0
     words: int = 0
     listed_rows: int = 0
+    # Whether the user said that it is a category.
+    is_declared: bool = False
 
     @classmethod
     def of(cls, chunk: TableChunk, name: str) -> "Vocabulary":
@@ -43,22 +45,25 @@ class Vocabulary:
         lengths = np.where(cells.kinds == Kind.WORD, count_words(cells.levels), 1)  # a date may have spaces
         vocabulary = cls(rows=total, words=int(lengths @ rows))
         is_plain_prose = len(rows) > _MANY_CELLS + 1 and vocabulary.words >= _WORDS_IN_PLAIN_PROSE * total
-        is_declared = name in outline.categorical_names and name not in outline.typed_categories
+        vocabulary.is_declared = name in outline.categorical_names and name not in outline.typed_categories
         if outline.has_form(name, "words"):
             vocabulary.tokens = _tokens(cells.levels, rows)
-        elif is_plain_prose and not is_declared:
+        elif is_plain_prose and not vocabulary.is_declared:
             vocabulary.tokens = _tokens(cells.levels, rows * (lengths > 1))
         else:  # a hashed column needs no levels, and cells of one word add none to prose
             vocabulary.levels = Tally.of(cells.levels, rows if chunk.needs_levels else rows * (lengths > 1))
         return vocabulary
 
-    def merge(self, other: "Vocabulary") -> "Vocabulary":
+    def merge(self, other: "Vocabulary", distinct: int) -> "Vocabulary":
+        self._split_if_large()
+        other._split_if_large()
         return Vocabulary(
-            self.levels.merge(other.levels),
+            self.levels.merge(other.levels, distinct if self.words < _WORDS_IN_PROSE * self.rows else 0),
             self.tokens.merge(other.tokens),
             self.rows + other.rows,
             self.words + other.words,
             self.listed_rows + other.listed_rows,
+            self.is_declared or other.is_declared,
         )
 
     def is_prose(self, distinct: int) -> bool:
@@ -69,11 +74,20 @@ class Vocabulary:
         """Once the column is known to be prose or lists. It has no levels after this."""
         from flinkml_opt.data.tables.tokens import count_words
 
-        if self.levels.rows:
+        if self.levels.parts:
             texts, rows = self.levels.summed()
             self.tokens.merge(_tokens(texts, rows * (count_words(texts) > 1)))
             self.levels = Tally()
         return self.tokens
+
+    def _split_if_large(self) -> None:
+        """Before a tally of prose would forget its cells, nearly all of which are rare."""
+        if (
+            self.words >= _WORDS_IN_PROSE * self.rows
+            and not self.is_declared
+            and self.levels.nbytes > MOST_BYTES // 4
+        ):
+            self.all_tokens()
 
 
 def _tokens(texts: Any, rows: np.ndarray, *, is_list: bool = False) -> Tally:

@@ -120,7 +120,7 @@ class TermMaker:
         if not isinstance(column, NumberColumn):
             return self._default(column)
         shape = self._shape(column)
-        distinct = len(shape.tally.summed()[1]) if shape.tally else 0
+        distinct = shape.tally.distinct if shape.tally else 0
         repeats = shape.tally is not None and shape.tally.rows >= _ROWS_FOR_A_VALUE * distinct
         if shape.calendar:
             # A day that training never saw adds nothing, so the future gets the average.
