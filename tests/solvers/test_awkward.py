@@ -15,7 +15,7 @@ from flinkml_opt.solvers.newton import costs, hessian, policy
 from tests.solvers.harness import logistic_data, stored, text_like_data, train
 
 # Problems that once ended in a false "converged" or in exit 3.
-ONCE_WRONG = [37, 49, 139, 214, 297, 408, 442, 479, 533, 542, 1586, 1981, 2055]
+ONCE_WRONG = [37, 49, 139, 214, 297, 408, 442, 479, 533, 542, 1586, 1981, 2055, 167993222]
 
 
 def given(X, y, loss, penalty="l2", constant=None, standardize=False):

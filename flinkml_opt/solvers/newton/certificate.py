@@ -19,6 +19,8 @@ from flinkml_opt.solvers.newton.problem import Problem
 _SAFE_MOVE = 0.5
 # The share of a product's terms that rounding may leave in it.
 _PRODUCT_ROUNDING = 2e-15
+# The share of a column's size that rounding leaves in its gradient at worst.
+_GRADIENT_ROUNDING = 3e-14
 # A step with less than this share of its columns' curvature runs between near duplicates.
 _NEAR_DUPLICATES = 1e-10
 # Curvature that may end at once says little of how far the intercept has yet to go: this many units.
@@ -130,9 +132,7 @@ class Evidence:
         for hessian, step, pull, point, factors in zip(preconditioner.hessians, *groups, strict=True):
             slope = steepest_slope(point, pull + hessian.times(step) - hessian.padding * step, factors)
             roots = hessian.sizes if preconditioner.has_root else np.sqrt(hessian.diagonal)
-            rounding = (
-                hessian.rounding * hessian.sizes * self._ordinary_slope + 2 * hessian.rounding * factors
-            )
+            rounding = hessian.rounding * hessian.sizes * self._ordinary_slope
             inside.append(np.abs(slope) - rounding - _PRODUCT_ROUNDING * roots * (roots @ np.abs(step)))
         left[preconditioner.rows] = np.reshape(inside, (end.shape[1], -1)).T
         return np.asarray(np.maximum(left, 0.0))
@@ -144,7 +144,7 @@ class Evidence:
         groups = map(preconditioner.grouped, (newton, gradient))
         for hessian, step, pull in zip(preconditioner.hessians, *groups, strict=True):
             curvature = step @ (hessian.times(step) - hessian.padding * step)
-            rounding = hessian.rounding * self._ordinary_slope * (hessian.sizes @ np.abs(step))
+            rounding = _GRADIENT_ROUNDING * self._ordinary_slope * (hessian.sizes @ np.abs(step))
             if curvature < _NEAR_DUPLICATES * ((hessian.diagonal - hessian.padding) @ step**2):
                 return bool(-pull @ step > rounding)
         return False

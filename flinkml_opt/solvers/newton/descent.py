@@ -361,11 +361,11 @@ class Stepper:
         if (gap := evidence.newton_gap(newton)) <= tolerance:
             descent.gap, descent.has_flat_rows = gap, evidence.slack > 0
             return _finished(descent, "Newton decrement", here.point * stretch)
-        descent.needs_root |= evidence.runs_between_duplicates(newton)
+        left = evidence.slopes_left(newton, 0.0)
+        descent.needs_root |= bool(left[preconditioner.rows].any())
         if self.policy.has_whole_hessian:
             return descent
         # Outside the dense part there is only the diagonal to judge by.
-        left = evidence.slopes_left(newton, 0.0)
         decrement = evidence.decrement_of(newton) + float((left[:-1] ** 2 * preconditioner.inverse).sum())
         least = (
             _NOTHING_LEFT * tolerance if descent.stalls >= _MANY_STALLS else _CUTOFF_DECREMENTS * _VANISHING

@@ -195,8 +195,9 @@ class DenseHessian:
     sizes: Floats
 
     least_damping: ClassVar[float] = 1e-12
-    # The share of a column's size that rounding may leave in its gradient.
-    rounding: ClassVar[float] = 3e-14
+    # The share of a column's size that may be left in its gradient as rounding. More could hide the slope
+    # along near duplicates, which a matrix cannot tell from exact ones.
+    rounding: ClassVar[float] = 3e-16
 
     @property
     def diagonal(self) -> Floats:

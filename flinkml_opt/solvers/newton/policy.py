@@ -37,8 +37,8 @@ _FIRST_WORKING_SET, _NEARLY_ACTIVE, _NEARLY_FULL = 400, 0.7, 0.8
 # With more classes, each one's matrix would span too few columns to be worth solving with.
 _MOST_MATRICES = 32
 # Ordinary descents end within the first count of steps. Past it, a descent turns to the whole Hessian once it
-# has spent what Newton's steps would cost, and in any case by the last count.
-_ORDINARY_STEPS, _NEWTON_STEPS, _MOST_CHEAP_STEPS = 60, 40, 300
+# has spent what many Newton steps would cost, and in any case by the last count.
+_ORDINARY_STEPS, _NEWTON_STEPS, _MOST_CHEAP_STEPS = 60, 250, 400
 
 # Whether to take the diagonal, and which dense part.
 Wants = tuple[bool, GramRequest | None]
