@@ -173,7 +173,7 @@ class Stepper:
         wild = at.smoothing and descent.objectives and not objective <= _WILD * abs(descent.objectives[0])
         if wild and self.policy.has_whole_hessian and not descent.insists:
             # The untried step that ended a round ran off along a flat direction.
-            return replace(self.begin(descent.constant, at.fold, at.target), insists=True)
+            return replace(self.begin(descent.constant, at.fold, at.target), insists=True, forgetful=True)
         if not math.isfinite(objective):
             return _finished(descent, "stuck", at.point)
         if not at.point[columns.constant].any():

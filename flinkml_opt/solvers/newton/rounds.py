@@ -20,6 +20,8 @@ _SHARP_ENOUGH = 0.3
 _NEWTON_SHARE, _BRISK_SHARE, _SLOW_SHARE = 0.3, 1e-2, 1e-3
 # Nor may the next step move the rows on the kink by more than about half its width.
 _SQUARED_MOVE = 0.2
+# Sound multipliers never hide this many times the best objective so far.
+_MISLED = 10
 # A squared hinge that takes more passes has all but a hard margin, which an interior-point method handles.
 _HARD_MARGIN = 150
 
@@ -58,7 +60,9 @@ def round_is_over(descent: Descent, evidence: Evidence, newton: bool) -> bool:
 def next_smoothing(descent: Descent, evidence: Evidence, point: Floats) -> Smoothing:
     smoothing = evidence.at.smoothing
     assert smoothing is not None
-    if not evidence.problem.traits.hinge:
+    # A row far out on the right side earns a multiplier so small that later rounds let it cross unseen.
+    descent.forgetful |= smoothing.anchor is not None and evidence.slack > _MISLED * min(descent.objectives)
+    if descent.forgetful or not evidence.problem.traits.hinge:
         return Smoothing(smoothing.width * _NARROWING**2)
     anchor = point / smoothing.width + (0.0 if smoothing.anchor is None else smoothing.anchor)
     width = smoothing.width * (1.0 if descent.struggled else _NARROWING)

@@ -59,6 +59,8 @@ class Descent:
     struggled: bool = False
     last_slack: float = math.inf
     finished_rounds: int = 0
+    # Whether multipliers have misled, so that rounds only narrow the smoothing.
+    forgetful: bool = False
 
     preconditioner: Preconditioner | None = None
     # The objective when the preconditioner was measured, and the steps since its dense part was.
