@@ -26,6 +26,20 @@ def test_pipeline_options_keep_their__flags():
     assert beam_internals.flags_of(PipelineOptions(["--a", "b"])) == ["--a", "b"]
 
 
+def test_views_share__all_options():
+    options = PipelineOptions(["--job_name=flag"], project="keyword")
+    quick = beam_internals.with_remembered_views(options)
+    view = quick.view_as(pipeline_options.GoogleCloudOptions)
+    view.region = "set"
+    assert view is quick.view_as(pipeline_options.GoogleCloudOptions)
+    assert quick.get_all_options(drop_default=True) == {
+        "job_name": "flag",
+        "project": "keyword",
+        "region": "set",
+    }
+    assert "region" not in options.get_all_options(drop_default=True)
+
+
 def test_groups_of_options_have__add_argparse_args():
     parser, names = beam_internals.parser_of_all_options()
     assert {"runner", "flink_master", "s3_endpoint_url"} <= names

@@ -6,6 +6,7 @@ tests/test_beam_internals.py has a test for each name, so a new Beam fails there
 
 import argparse
 import contextlib
+import copy
 import logging
 import threading
 import time
@@ -41,6 +42,20 @@ def parser_of_all_options() -> tuple[argparse.ArgumentParser, set[str]]:
     for group in PipelineOptions.__subclasses__():
         group._add_argparse_args(parser)
     return parser, {flag.removeprefix("--") for flag in parser._option_string_actions}
+
+
+def with_remembered_views(options: PipelineOptions) -> PipelineOptions:
+    """A copy of `options` for building pipelines, which Beam does with a new view for each transform."""
+    return _RememberedViews(options._flags, **copy.deepcopy(options._all_options))
+
+
+class _RememberedViews(PipelineOptions):
+    # Making a view builds an argument parser. A view holds no values of its own, so one can serve all.
+    def view_as(self, cls: type) -> Any:
+        views = self.__dict__.setdefault("_views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
 
 
 def with_combiners_lifted(pipeline: Any, options: PipelineOptions) -> Any:

@@ -18,7 +18,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions, StandardOptions
 
-from flinkml_opt.dataflow.beam_internals import beam_left_as_found, hang_ups_ignored
+from flinkml_opt.dataflow.beam_internals import beam_left_as_found, hang_ups_ignored, with_remembered_views
 from flinkml_opt.dataflow.engines.base import Costs, Engine
 from flinkml_opt.dataflow.engines.flags import refuse_unknown_flags
 from flinkml_opt.dataflow.engines.flink.cache import cache_folder
@@ -139,7 +139,7 @@ def _open_runner(options: PipelineOptions) -> Iterator[tuple[FlinkRunner, Pipeli
             # The worker is then stopped after the job, and not as part of it. Beam pays for that with
             # a thread for each job that it never ends, which a lasting cluster cannot afford.
             runner.defaults["environment_cache_millis"] = 1000
-        completed = copy.deepcopy(options)
+        completed = with_remembered_views(options)
         completed.view_as(PortableOptions).environment_type = values.get("environment_type", "LOOPBACK")
         yield runner, completed
 
@@ -177,7 +177,7 @@ def _costs_of(runner: FlinkRunner, limit: int) -> Costs:
         return Costs(7.0 if runner.cluster else 1.1, 0.25, elsewhere)
     if runner.cluster:
         return Costs(3.5 if runner.jar_to_upload else 0.6, 0.15, elsewhere)
-    return Costs(0.4, 0.08, stages)
+    return Costs(0.4, 0.15, stages)
 
 
 def _parallelism(values: dict[str, Any], cluster: Cluster | None) -> int:
