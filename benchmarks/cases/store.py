@@ -39,7 +39,7 @@ def _train(name: str, data: object, place: object, *flags: str) -> Figure:
     return timed(name, [*OURS, "train", *files, "--json", "--quiet", *flags])
 
 
-def _spark(bench: Bench, store: ObjectStore, data: str, url: str) -> Figure:
+def _spark(bench: Bench, store: ObjectStore, data: str, url: str, timeout: float) -> Figure:
     jars = bench.folder.parent / "s3a"
     if not jars.exists():
         pom = Path(__file__).parent.parent / "peers" / "s3a.xml"
@@ -62,7 +62,7 @@ def _spark(bench: Bench, store: ObjectStore, data: str, url: str) -> Figure:
         width = RECIPES[data].features
         command = bench.peer("spark", "fit", url, bench.scratch / "weights.npz", objective, width)
     with mock.patch.dict(os.environ, PYSPARK_SUBMIT_ARGS=arguments):
-        return timed("Spark ML", command, 600)
+        return timed("Spark ML", command, timeout)
 
 
 def _on_a_store(name: str, data: str, about: str) -> Case:
@@ -82,7 +82,7 @@ def _on_a_store(name: str, data: str, about: str) -> Case:
             moved.note = f"{traffic.bytes_up / 1e6:,.0f} up, {traffic.requests:,} requests"
             size = Figure("the input", path.stat().st_size / 1e6)
             yield Row(f"{about}, bytes through the store", moved, [size], within=5, unit="MB")
-            spark = _spark(bench, store, data, url)
+            spark = _spark(bench, store, data, url, max(bench.timeout, 6 * (ours.value or 0)))
             yield Row(f"{about}, two TaskManagers on S3, against Spark", ours, [spark], times_better=5)
 
     return Case(name, f"{about} on a slow object store", measure, data=(data,))
