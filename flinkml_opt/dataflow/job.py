@@ -16,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+import flinkml_opt.solvers.additive.scoring
+import flinkml_opt.solvers.additive.solver  # noqa: F401  (a worker may receive their values before it has a solver)
 from flinkml_opt import __version__, storage
 from flinkml_opt.errors import DamagedFileError, EngineError, FlinkMLError, StorageError, keeping_flags
 from flinkml_opt.run.stored import load, store

@@ -104,16 +104,21 @@ def _with_labels(block: Block, kind: type) -> Block:
 def _arrays_of(block: Block) -> list[np.ndarray]:
     matrix = block.features
     features = [matrix] if block.is_dense else [matrix.data, matrix.indices, matrix.indptr]
-    return [*features, block.labels, *(x for x in (block.row_weights, block.groups) if x is not None)]
+    return [
+        *features,
+        *block.codes,
+        block.labels,
+        *(x for x in (block.row_weights, block.groups) if x is not None),
+    ]
 
 
 def _spilled(block: Block) -> Block:
     # The file loses its name at once, so its space comes back when the map or the process goes.
     with tempfile.NamedTemporaryFile(prefix="flinkml-opt-") as file:
-        Packed([block.features, block.labels, block.row_weights, block.groups]).write(file)
+        Packed([block.features, block.labels, block.row_weights, block.groups, block.codes]).write(file)
         file.flush()
-        features, labels, row_weights, groups = load(file.name)
-    return Block(features, labels, row_weights, block.first_row, block.held_out, groups)
+        features, labels, row_weights, groups, codes = load(file.name)
+    return Block(features, labels, row_weights, block.first_row, block.held_out, groups, codes=codes)
 
 
 def _megabytes(variable: str, default: float) -> float:

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-import flinkml_opt.data.encodings  # noqa: F401  (it makes chunks and encodings storable)
+import flinkml_opt.data.encodings
+import flinkml_opt.data.tables.candidates  # noqa: F401  (these make chunks and encodings storable)
 from flinkml_opt.data.source import Plan
 from flinkml_opt.serialization import storable
 

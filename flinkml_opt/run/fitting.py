@@ -64,7 +64,7 @@ def fit_feed(
             if report:
                 from flinkml_opt.model.metrics.evaluation import EvaluationQuery
 
-                query = EvaluationQuery.of(fit.model)
+                query = fit.on_its_blocks(EvaluationQuery.of(fit.model))
                 write_report(report, fit.model, retried(lambda: executor.sum(staged, method, query)))
             if output:  # last, so that a failed run leaves the old model
                 fit.model.save(output)

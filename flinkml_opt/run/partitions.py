@@ -85,6 +85,7 @@ class Partition:
             rows.first_row + rows.start if dataset.ordered else None,
             rows.chunk.held_out,
             None if whole.groups is None else whole.groups[taken],
+            codes=[column[taken] for column in whole.codes],
         )
         return block, None if storage.is_url(path) else content
 

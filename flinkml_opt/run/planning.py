@@ -1,7 +1,7 @@
 """From the profile of the data to the start of a solver. It needs no Beam."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Encoding, Plan, Profile
+from flinkml_opt.data.tables.candidates import Candidates, wants_learnt_penalties
 from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.errors import InputError, UsageError
 from flinkml_opt.model.model import Model
@@ -48,7 +49,26 @@ def make_plan(profile: Profile | None, options: DataOptions, method: Method, war
             f"{summary.classes:,} classes by {summary.features:,} features pass the limit of "
             f"{MAX_WEIGHTS:,} weights"
         )
-    return plan
+    return _for_learning(plan, method)
+
+
+def _for_learning(plan: Plan, method: Method) -> Plan:
+    """With candidate terms in place of fixed ones, if their penalties are to be learnt."""
+    encoding, summary = plan.encoding, plan.summary
+    if not (isinstance(encoding, TableEncoding) and wants_learnt_penalties(encoding)):
+        return plan
+    obstacle = (
+        "--validation_where chooses lambda" if summary.has_validation_rows else method.why_penalty_is_fixed
+    )
+    if obstacle and encoding.is_auto:
+        raise UsageError(
+            f"--terms auto learns a penalty for each term, and cannot here: {obstacle}. Do without that, or "
+            "name the terms"
+        )
+    if obstacle:
+        return plan
+    candidates = Candidates.of(encoding)
+    return replace(plan, encoding=candidates, summary=replace(summary, terms=candidates.layouts()))
 
 
 def initial_weights(plan: Plan, solver: Solver[Any], warm: WarmStart | None) -> WeightVector | None:

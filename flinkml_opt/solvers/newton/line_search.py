@@ -51,10 +51,10 @@ class Search:
     streak: int
 
 
-def slope_along(start: Iterate, step: Floats, penalty: Penalty) -> float:
+def slope_along(start: Iterate, step: Floats, penalty: Penalty | None) -> float:
     """The change in the objective along a step, if the loss were linear."""
     slope = float(np.vdot(start.gradient, step))
-    if penalty.has_l1:
+    if penalty and penalty.has_l1:
         weights, change = start.point[:-1], step[:-1]
         # |w + s| - |w|, without the cancellation.
         same_sign = weights * (weights + change) > 0
@@ -64,7 +64,7 @@ def slope_along(start: Iterate, step: Floats, penalty: Penalty) -> float:
 
 
 def search_on(
-    search: Search | None, last: Iterate, here: Iterate, expected: float, penalty: Penalty
+    search: Search | None, last: Iterate, here: Iterate, expected: float, penalty: Penalty | None
 ) -> Search | None:
     """None if `here` is accepted. `expected` is at least the fall that the whole step promised."""
     rise = here.value - last.value

@@ -103,6 +103,10 @@ class Training(Parameters, Method):
         problem = Problem(
             loss.for_labels(summary.labels), norm, summary, self.fit_intercept, self.tolerance, spread
         )
+        if summary.terms:
+            from flinkml_opt.solvers.additive.solver import AdditiveSolver
+
+            return AdditiveSolver(problem, self.max_passes, int(self.seed))
         marked = summary.has_validation_rows
         folds = Folds(self.cv or int(marked), int(self.seed), marked) if self.chooses_lambda else None
         return NewtonSolver(problem, self, folds, self.pass_price, self.may_sample)
