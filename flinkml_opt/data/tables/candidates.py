@@ -10,7 +10,7 @@ from flinkml_opt.data.source import Chunk
 from flinkml_opt.data.tables.chunk import TableChunk
 from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.data.tables.terms.base import SlotTerm, Term
-from flinkml_opt.data.tables.terms.bins import Bins, Smooth
+from flinkml_opt.data.tables.terms.bins import Bins, Smooth, Values
 from flinkml_opt.data.tables.terms.calendar import Hour, Month
 from flinkml_opt.data.tables.terms.product import Product
 from flinkml_opt.objective.blocks import Block
@@ -40,6 +40,7 @@ class Candidates(TableEncoding):
                 term.width,
                 _axes(term),
                 is_optional=number in optional,
+                is_days=isinstance(term, Values) and term.column.is_date and not term.column.missing_share,
                 may_pair=self.is_auto
                 and term.is_indicator
                 and term.width > 1

@@ -156,6 +156,8 @@ class Span:
     term: int
     start: int
     stop: int
+    # Whether a row may have several of them.
+    has_overlaps: bool = True
 
     def on(self, rows: Rows) -> Design:
         features = rows.block.features

@@ -95,6 +95,9 @@ def main_effects(terms: Sequence[TermLayout], sample: Block, rank: int) -> list[
             effects.append(Effect(cells, prior, needed))
         elif term.width > 1:
             span = Span(number, starts[number], starts[number + 1])
+            span = replace(
+                span, has_overlaps=(counts := span.on(rows).counts()) is None or counts.sum() > sample.rows
+            )
             square_length = float(span.on(rows).curvature(weights).sum() / weights.sum())
             effects.append(Effect(span, priors.independent(term.width, square_length or 1.0), needed))
     return with_thresholds(effects)

@@ -32,6 +32,8 @@ class TermLayout:
     # Whether it may be left out, and whether it may be half of a pair.
     is_optional: bool = False
     may_pair: bool = False
+    # Whether every training row has a cell, and later rows will have none.
+    is_days: bool = False
 
 
 @storable("grouped-factor")

@@ -6,64 +6,21 @@ other is read from the sample's rows, so the whole Hessian is never formed.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.solvers.additive import evidence
-from flinkml_opt.solvers.additive.designs import Cells, Design, Numbers
+from flinkml_opt.solvers.additive.conjugate_gradients import solved
+from flinkml_opt.solvers.additive.designs import Design, Numbers
 from flinkml_opt.solvers.additive.effects import Effect, joined, split
 from flinkml_opt.solvers.additive.evidence import Posterior
+from flinkml_opt.solvers.additive.parts import Part
 from flinkml_opt.solvers.additive.passes import EffectSums, Slopes
 
-# A feature that fewer of the sample's rows have is taken to bear on no other.
-_FEWEST_SAMPLED = 4
-# Where the sample shows less than this share of a feature's curvature, the diagonal makes up for it.
-_LEAST_SHOWN = 0.5
 _UPDATES, _UPDATES_OF_SLOPES = 2, 6
-_MOST_ITERATIONS = 300
 # A first guess understates the evidence. This share of what an effect needs earns it a closer look.
 LEAST_GUESS = 0.2
-
-
-class _Part:
-    """One effect's rows and columns of the Hessian."""
-
-    def __init__(
-        self, effect: Effect, design: Design, curvature: Floats, slopes: Slopes, scale: float
-    ) -> None:
-        self.prior, self._design, self._curvature = effect.prior, design, curvature
-        self._slopes, self._scale = slopes, scale
-        self.is_cells = isinstance(effect.source, Cells)
-
-    @cached_property
-    def gram(self) -> Floats:
-        return self.prior.gram(self._curvature)
-
-    @cached_property
-    def diagonal(self) -> Floats:
-        return self.prior.gram_diagonal(self._curvature)
-
-    @cached_property
-    def _unsampled(self) -> tuple[np.ndarray | float, Floats | float]:
-        """Which features the sample speaks for, and the curvature that it misses."""
-        if self._scale == 1:
-            return 1.0, 0.0
-        whole, shown = self._curvature, self._scale * self._design.curvature(self._slopes.curvature)
-        if whole.ndim == 3:
-            whole, shown = (np.diagonal(x, axis1=1, axis2=2) for x in (whole, shown))
-        counts = None if self.prior.bases else self._design.counts()
-        is_sampled = 1.0 if counts is None else counts >= _FEWEST_SAMPLED
-        return is_sampled, np.maximum(whole - is_sampled * shown / _LEAST_SHOWN, 0.0)
-
-    def moves(self, change: Floats) -> tuple[Floats, Floats]:
-        """What a change of coefficients does to the sample's scores, and to the gradient besides."""
-        weights, (is_sampled, missed) = self.prior.weights(change), self._unsampled
-        return self._design.times(weights * is_sampled), missed * weights
-
-    def gradient_change(self, bent: Floats, besides: Floats | float) -> Floats:
-        return self.prior.project(self._design.totals(bent) * (self._scale * self._unsampled[0]) + besides)
 
 
 class Quadratic:
@@ -79,11 +36,11 @@ class Quadratic:
         self._effects, self._sums, self._slopes, self._scale = list(effects), sums, slopes, scale
         self._outputs = len(slopes.gradient)
         own = zip(effects, designs, sums.curvatures[1:], strict=True)
-        self._parts = [_Part(*part, slopes, scale) for part in own]
+        self._parts = [Part(*part, slopes, scale) for part in own]
         # Beyond its margin a squared hinge has no curvature, which may be so of all the sample.
         self._intercept_curvature = np.maximum(sums.curvatures[0], 1e-12 * sums.weight)
         shown = scale * slopes.curvature.sum(axis=1)
-        self._intercept_missed = np.maximum(self._intercept_curvature - shown / _LEAST_SHOWN, 0.0)
+        self._intercept_missed = np.maximum(self._intercept_curvature - 2 * shown, 0.0)
 
     def backfit(
         self, point: Floats, gradient: Floats, noise: float, strongest: float, sweeps: int
@@ -96,6 +53,7 @@ class Quadratic:
         starts, gradients, steps = (split(x, effects, self._outputs) for x in (point, gradient, step))
         bent = np.zeros(self._slopes.gradient.shape)
         besides: list[Floats | float] = [0.0] * len(effects)
+        has_room = True
         for sweep in range(sweeps):
             slope = gradients[0] + self._scale * bent.sum(axis=1) + self._intercept_missed * steps[0]
             shift = self._balanced(-slope / self._intercept_curvature) / min(self._outputs, 2)
@@ -107,6 +65,11 @@ class Quadratic:
                     continue
                 slope = gradients[number + 1] + part.gradient_change(bent, besides[number])
                 effects[number], mean = _relearnt(effect, part, now, slope, noise, strongest)
+                if effect.strengths is None and effects[number].strengths is not None and part.is_rare_pair:
+                    # The sample does not show how such pairs overlap, so one enters in each pass.
+                    if not has_room:
+                        effects[number], mean = replace(effect, evidence=effects[number].evidence), 0 * mean
+                    has_room = False
                 if not (change := self._balanced(mean) - now).any():
                     continue
                 moves, extra = part.moves(change)
@@ -116,7 +79,7 @@ class Quadratic:
                     # The effect's block leaves out how its features, and the classes, bear on each other.
                     penalty = noise / effects[number].variances
                     curvature = self._scale * np.vdot(moves, bend) + np.vdot(change, penalty * change)
-                    curvature += np.vdot(part.prior.weights(change), extra)
+                    curvature += np.sum(part.prior.weights(change) * extra)
                     share = min(max(-float(np.vdot(change, slope + penalty * now) / curvature), 0.0), 1.0)
                 steps[number + 1] += share * change
                 besides[number] = besides[number] + share * extra
@@ -140,25 +103,15 @@ class Quadratic:
 
     def solve(self, gradient: Floats, spreads: Floats, penalty: Floats, accuracy: float) -> Floats:
         """Newton's step by conjugate gradients, for coefficients in units of `spreads`."""
-        precondition = _Blocks(
-            self._parts, split(spreads, self._effects, self._outputs), self._intercept_curvature
+        blocks = _Blocks(self._parts, split(spreads, self._effects, self._outputs), self._intercept_curvature)
+        return solved(
+            lambda step: spreads * self.times(spreads * step) + penalty * step,
+            lambda left: joined(
+                [self._balanced(x) for x in blocks(split(left, self._effects, self._outputs))]
+            ),
+            -gradient,
+            accuracy,
         )
-        step, residual = np.zeros(len(gradient)), -gradient
-        direction, last, first = step, 1.0, 0.0
-        for _ in range(_MOST_ITERATIONS):
-            guess = joined(
-                [self._balanced(x) for x in precondition(split(residual, self._effects, self._outputs))]
-            )
-            size = float(guess @ residual)
-            first = first or size
-            if not size > accuracy**2 * first:
-                break
-            direction, last = guess + size / last * direction, size
-            product = spreads * self.times(spreads * direction) + penalty * direction
-            if not (curvature := float(direction @ product)) > 0:
-                break
-            step, residual = step + size / curvature * direction, residual - size / curvature * product
-        return step
 
     def _balanced(self, coefficients: Floats) -> Floats:
         """What all classes share changes no probability, and only adds to the penalty."""
@@ -169,9 +122,7 @@ class Quadratic:
 class _Blocks:
     """The preconditioner: each effect's own block, inverted."""
 
-    def __init__(
-        self, parts: Sequence[_Part], spreads: Sequence[Floats], intercept_curvature: Floats
-    ) -> None:
+    def __init__(self, parts: Sequence[Part], spreads: Sequence[Floats], intercept_curvature: Floats) -> None:
         self._intercept_curvature = intercept_curvature
         self._inverses = [
             evidence.whitened_inverse(part.gram, own[0, 0])[0]
@@ -200,7 +151,7 @@ class _Blocks:
 
 
 def _relearnt(
-    effect: Effect, part: _Part, now: Floats, slope: Floats, noise: float, strongest: float
+    effect: Effect, part: Part, now: Floats, slope: Floats, noise: float, strongest: float
 ) -> tuple[Effect, Floats]:
     """The effect with better strengths, or with none, and its best coefficients under them."""
     spectra, diagonal = effect.prior.spectra, part.diagonal / noise
@@ -214,6 +165,8 @@ def _relearnt(
             return left_out
         if strengths is None or guessed > 2:
             strengths = guess / min(len(guess), 3)
+    if part.has_overlaps:
+        return _relearnt_by_probes(effect, part, now, slope, noise, strengths)
     gram = part.gram / noise
     posterior = Posterior.of(gram, pull, np.minimum(strengths, strongest) @ spectra)
     for _ in range(_UPDATES_OF_SLOPES if isinstance(effect.source, Numbers) else _UPDATES - 1):
@@ -227,3 +180,22 @@ def _relearnt(
     return replace(
         effect, strengths=strengths, freedom=posterior.freedom, evidence=posterior.evidence
     ), posterior.mean
+
+
+def _relearnt_by_probes(
+    effect: Effect, part: Part, now: Floats, slope: Floats, noise: float, strengths: Floats
+) -> tuple[Effect, Floats]:
+    """The same for features that occur together, as words do. Their diagonal would count a row many times."""
+    spectrum = float(effect.prior.spectra[0, 0])
+    penalty = noise / (float(strengths[0]) * spectrum)
+    mean = now - part.solve(slope + penalty * now, penalty)
+    freedom, squares = part.freedom(penalty), float(np.vdot(mean, mean))
+    explained = float(np.vdot(mean, part.own_times(mean)))
+    # The log of the determinant is at least the degrees of freedom.
+    gain = ((explained + penalty * squares) / noise - freedom) / 2
+    if not (freedom > 0 and squares > 0) or (effect.threshold and gain < effect.threshold):
+        return replace(effect, strengths=None, freedom=None, evidence=0.0), np.zeros(now.shape)
+    strengths = np.array([squares / freedom / spectrum])
+    penalty = noise * freedom / squares
+    mean = mean - part.solve(slope + part.own_times(mean - now) + penalty * mean, penalty)
+    return replace(effect, strengths=strengths, freedom=np.array([freedom]), evidence=gain), mean

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from flinkml_opt.objective.vectors import Floats
 from flinkml_opt.serialization import storable
+from flinkml_opt.solvers.additive.designs import Source
 from flinkml_opt.solvers.additive.effects import Effect
 from flinkml_opt.solvers.additive.passes import Sample
 from flinkml_opt.solvers.newton.line_search import Iterate, Search
@@ -31,6 +32,8 @@ class State:
     # While learning: the searches for pairs so far, and the steps since the last.
     rounds: int = 0
     steps: int = 0
+    # The pairs that have had a trial, each with the rank of its prior.
+    tried: list[tuple[Source, int]] = field(default_factory=list)
     # A step changes the penalty, so its line search has this gradient in place of the penalty's.
     tilt: Floats | None = None
 

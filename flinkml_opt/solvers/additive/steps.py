@@ -33,6 +33,7 @@ from flinkml_opt.solvers.newton.residuals import histogram_of, spread_of
 _SWEEPS = 2
 # The searches for pairs, the pairs that each puts on trial, and the most that a model has.
 _ROUNDS, _TRIALS, _MOST_PAIRS = 3, 16, 40
+_LEAST_TELLING = 0.25
 # The most steps before the first search, and after each.
 _FIRST_STEPS, _LATER_STEPS = 10, 4
 # Steps in memory cost no pass, so they may be this many times as many.
@@ -142,11 +143,12 @@ class Stepper:
             trials = self._pairs_to_try(state, at, residuals) if state.rounds < _ROUNDS else []
             if not trials and (is_settled or state.rounds):
                 return self._fixed(replace(state, point=start + step))
-            state = replace(state, rounds=state.rounds + 1, steps=0)
+            tried = state.tried + [(effect.source, effect.prior.rank) for effect in trials]
+            state = replace(state, rounds=state.rounds + 1, steps=0, tried=tried)
         # A pair that is out, and has no weights left, has had its trial.
         parts = split(start, effects, self.outputs)[1:]
         stays = [
-            not is_pair(e.source) or e.strengths is not None or bool(x.any())
+            not is_pair(e.source) or e.evidence > 0 or bool(x.any())
             for e, x in zip(effects, parts, strict=True)
         ]
         start, step, tilt, bend = (
@@ -170,15 +172,19 @@ class Stepper:
         )
 
     def _pairs_to_try(self, state: State, at: "_Point", residuals: Floats) -> list[Effect]:
-        pairs = [e for e in state.effects if is_pair(e.source) and e.strengths is not None]
+        pairs = [e for e in state.effects if is_pair(e.source) and e.evidence > 0]
         if not any(term.may_pair for term in self.terms) or len(pairs) >= _MOST_PAIRS:
             return []
-        taken = [(effect.source, effect.prior.rank) for effect in pairs]
+        # A sample ranks pairs poorly, so those that all rows have turned down make way for others.
+        taken = [(effect.source, effect.prior.rank) for effect in pairs] + (
+            [] if self.is_whole else state.tried
+        )
         derivatives = residuals / state.noise, at.slopes.curvature / state.noise
         rows = self.problem.summary.rows
         found = promising_pairs(self.terms, at.ranking(self.terms), at.sample, *derivatives, rows, self._rank)
-        # All rows may show what the sample only hints at.
-        trials = [e for gain, e in found if gain > LEAST_GUESS * e.threshold * at.sample.rows / rows]
+        # All rows may show what a small sample does not.
+        is_blind = at.sample.rows < _LEAST_TELLING * rows
+        trials = [effect for gain, effect in found if is_blind or gain > LEAST_GUESS * effect.threshold]
         trials = [effect for effect in trials if (effect.source, effect.prior.rank) not in taken]
         return trials[: min(_TRIALS, _MOST_PAIRS - len(pairs))]
 

@@ -7,18 +7,22 @@ from typing import Any
 import numpy as np
 
 from flinkml_opt.errors import NotConvergedError
+from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.loss_functions import GenericLossFunction
+from flinkml_opt.objective.losses import PartialLossFunction
 from flinkml_opt.objective.named_losses import loss_name
 from flinkml_opt.objective.vectors import Floats, WeightVector
 from flinkml_opt.solvers.additive.designs import Numbers, Rows, Span
 from flinkml_opt.solvers.additive.effects import row_weights, split
 from flinkml_opt.solvers.additive.layout import Factor, KeptTerm
+from flinkml_opt.solvers.additive.passes import Slopes
 from flinkml_opt.solvers.additive.state import State
 from flinkml_opt.solvers.additive.steps import Stepper, variance_of
 from flinkml_opt.solvers.base import Solution
 
 # A term's factors, weights, part of the sample's scores, degrees of freedom, and its weights' variance.
 _Share = tuple[tuple[Factor, ...], Floats, Floats, float, float]
+_SHIFT_STEPS = 8
 
 
 def solution_of(stepper: Stepper, state: State) -> Solution:
@@ -40,6 +44,13 @@ def solution_of(stepper: Stepper, state: State) -> Solution:
             0.0,
         )
         found.setdefault((Factor(number),), list(nothing))
+    loss = query.loss(GenericLossFunction(problem.loss))
+    intercepts = query.intercepts.copy()
+    for number in (n for n, term in enumerate(stepper.terms) if term.is_days and (Factor(n),) in found):
+        others = (parts[1] for factors, parts in found.items() if Factor(number) not in factors)
+        shift = _best_shift(loss, sum(others, query.intercepts[:, None]), state.sample.block())
+        intercepts += shift
+        found[(Factor(number),)][0] -= shift[:, None]
     kept, tables = [], []
     for factors in sorted(found, key=lambda factors: (len(factors), [factor.term for factor in factors])):
         weights, scores, freedom, variance = found[factors]
@@ -47,11 +58,10 @@ def solution_of(stepper: Stepper, state: State) -> Solution:
         penalty = 1.0 / (variance * problem.summary.total_weight) if variance else None
         kept.append(KeptTerm(factors, importance, freedom, penalty))
         tables.append(weights)
-    weights, intercepts = np.hstack(tables), query.intercepts.copy()
+    weights = np.hstack(tables)
     for source, slopes in zip(query.sources, query.weights, strict=True):
         if isinstance(source, Numbers) and slopes is not None:
             intercepts -= slopes @ source.centre
-    loss = query.loss(GenericLossFunction(problem.loss))
     details = {
         "solver": "additive Newton",
         "loss": loss_name(loss),
@@ -99,6 +109,19 @@ def _shares(stepper: Stepper, state: State) -> Iterator[_Share]:
         squares = np.square(prior.basis).mean(axis=0) if prior.bases else np.ones(1)
         variance = float(squares @ np.square(spread[0, 0]))
         yield factors, weights, source.on(rows).times(weights), float(effect.freedom.sum()), variance
+
+
+def _best_shift(loss: PartialLossFunction, scores: Floats, sample: Block) -> Floats:
+    """What a day that training never saw adds. Under a curved link that is not the average day's weight.
+
+    It goes into the intercept and out of each day's weight, so no score of a training row changes.
+    """
+    shift = np.zeros(len(scores))
+    for _ in range(0 if loss.link == "identity" else _SHIFT_STEPS):
+        slopes = Slopes.of(loss, scores + shift[:, None] + np.zeros(sample.rows), sample)
+        step = slopes.gradient.sum(axis=1) / np.maximum(slopes.curvature.sum(axis=1), 1e-300)
+        shift -= np.clip(step, -1.0, 1.0) / min(len(scores), 2)
+    return shift
 
 
 def _refuse(state: State, tolerance: float) -> None:
