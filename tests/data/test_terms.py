@@ -241,6 +241,13 @@ def test_words_equal_those_of_scikit_learn(write, form, options):
     np.testing.assert_allclose(features(result.encoding, {"text": new}), expected, rtol=1e-3)
 
 
+def test_words_whose_codes_would_overflow_a_key(write, monkeypatch):
+    columns = with_label(text=sentences(30))
+    usual = read_as("csv", write, columns)
+    monkeypatch.setattr("flinkml_opt.data.tables.tokens._KEY_BITS", 15)
+    assert_same(read_as("csv", write, columns), usual)
+
+
 def test_short_prose_is_split_before_its_cells_fill_the_tally(write, monkeypatch):
     columns = with_label(text=sentences(300, words=7))
     whole = read_as("rows", write, columns)

@@ -68,15 +68,19 @@ class Tally:
 
     def frequent(self, least: int, most: int) -> tuple[list[Any], np.ndarray]:
         """In sorted order, with their counts: up to `most` values, each in `least` rows or more."""
+        import pyarrow.compute as pc
+
+        from flinkml_opt.data.arrow import to_numpy
+
         if not self.parts:
             return [], np.empty(0, np.int64)
         values, counts = self.summed()
         if len(counts) > most:
             least = max(least, np.partition(counts, -most)[-most])
-        listed, counts = _chosen(values, counts >= least).to_pylist(), counts[counts >= least]
-        order = np.array(sorted(range(len(listed)), key=listed.__getitem__), np.intp)
+        values, counts = _chosen(values, counts >= least), counts[counts >= least]
+        order = to_numpy(pc.sort_indices(values))
         order = order[np.sort(np.argsort(-counts[order], kind="stable")[:most])]  # the earlier wins a tie
-        return [listed[at] for at in order.tolist()], counts[order]
+        return _chosen(values, order).to_pylist(), counts[order]
 
 
 def _chosen(values: Any, which: np.ndarray) -> Any:

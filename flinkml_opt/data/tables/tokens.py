@@ -14,6 +14,7 @@ from flinkml_opt.data.tables.cells import Cells, Kind
 _ITEM_MARK = "\x01"
 # Models store words as these rules split them, so the rules must never change.
 _NO_WORD = r"[^\x00-\x7f\pL\pN\pM]"
+_KEY_BITS = 63
 _SPACES = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 
 
@@ -43,7 +44,7 @@ def count_words(texts: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Tokens:
-    """How often each text has each token. The three arrays have an item for each such pair, by text."""
+    """How often each text has each token. The three arrays have an item for each such pair, by token."""
 
     # An Arrow array of strings.
     distinct: Any
@@ -66,28 +67,38 @@ class Tokens:
         encoded = items.filter(from_numpy(is_token)).dictionary_encode()
         distinct, tokens = encoded.dictionary, to_numpy(encoded.indices).astype(np.int64)
         levels = np.repeat(np.arange(len(texts)), to_numpy(pc.list_value_length(lists)))[is_token]
-        if not is_list and len(firsts := np.flatnonzero(levels[1:] == levels[:-1])):
-            pairs = from_numpy(tokens[firsts] * len(distinct) + tokens[firsts + 1]).dictionary_encode()
-            halves = (
-                distinct.take(from_numpy(h)) for h in np.divmod(to_numpy(pairs.dictionary), len(distinct))
-            )
-            levels = np.concatenate([levels, levels[firsts]])
-            tokens = np.concatenate([tokens, to_numpy(pairs.indices) + len(distinct)])
-            distinct = pa.concat_arrays(
-                [distinct, pc.binary_join_element_wise(*halves, from_strings(" ")[0])]
-            )
-        found, counts = np.unique(levels * len(distinct) + tokens, return_counts=True)
-        levels, tokens = np.divmod(found, max(len(distinct), 1))
-        return cls(distinct, levels, tokens, counts)
+        if is_list:
+            return cls(distinct, *_counted(levels, tokens, len(texts))[1:])
+        # A pair's code follows those of the words.
+        firsts, size = np.flatnonzero(levels[1:] == levels[:-1]), len(distinct)
+        pairs = (tokens[firsts] + 1) * size + tokens[firsts + 1]
+        codes, *found = _counted(np.append(levels, levels[firsts]), np.append(tokens, pairs), len(texts))
+        halves = (distinct.take(from_numpy(half)) for half in np.divmod(codes[size:] - size, max(size, 1)))
+        return cls(
+            pa.concat_arrays([distinct, pc.binary_join_element_wise(*halves, from_strings(" ")[0])]), *found
+        )
 
     def rows_with_each(self, rows_of_levels: np.ndarray) -> np.ndarray:
         return np.bincount(self.tokens, rows_of_levels[self.levels], len(self.distinct)).astype(np.int64)
 
 
+def _counted(levels: np.ndarray, codes: np.ndarray, texts: int) -> tuple[np.ndarray, ...]:
+    """The distinct codes in order, and then the arrays of `Tokens`. One sort does it all."""
+    bits = texts.bit_length()
+    if int(codes.max(initial=0)).bit_length() + bits > _KEY_BITS:
+        distinct, positions = np.unique(codes, return_inverse=True)
+        return distinct, *_counted(levels, positions, texts)[1:]
+    found, counts = np.unique(codes << bits | levels, return_counts=True)
+    is_new = np.diff(found >> bits, prepend=-1) > 0
+    return found[is_new] >> bits, found & ((1 << bits) - 1), is_new.cumsum() - 1, counts
+
+
 def _plain(texts: Any) -> Any:
     """In lower case, with a space for all but letters and digits."""
     if _buffers(texts)[1].max(initial=0) > 127:
-        texts = pc.replace_substring_regex(pc.utf8_lower(texts), _NO_WORD, " ")
+        not_ascii = pc.invert(pc.string_is_ascii(texts))
+        cleaned = pc.replace_substring_regex(pc.utf8_lower(texts.filter(not_ascii)), _NO_WORD, " ")
+        texts = pc.replace_with_mask(texts, not_ascii, cleaned)
     offsets, characters = _buffers(texts)
     plain = characters.tobytes().lower().translate(_SPACES)
     return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(plain))

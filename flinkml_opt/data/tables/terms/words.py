@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from flinkml_opt.data.matrices import csr_of
 from flinkml_opt.data.tables import hashing
 from flinkml_opt.data.tables.chunk import TableChunk
 from flinkml_opt.data.tables.columns import TextColumn
@@ -44,9 +43,8 @@ class TokenTerm(Term):
         known = features >= 0
         levels, features = tokens.levels[known], features[known]
         values = self._values(levels, features, tokens.counts[known])
-        by_level = csr_of(values, features, np.bincount(levels, minlength=len(cells.kinds)), self.width)
-        by_level.has_sorted_indices = False
-        by_level.sum_duplicates()
+        places = levels.astype(np.int32), features.astype(np.int32)
+        by_level = sparse.csr_array((values, places), shape=(len(cells.kinds), self.width))
         return by_level[cells.codes.astype(np.int32)]
 
     def positions_in(self, earlier: Self) -> np.ndarray:
@@ -58,7 +56,8 @@ class TokenTerm(Term):
     def _find(self, tokens: Any) -> np.ndarray:
         known, order = self._keys
         keys = hashing.text_keys(tokens)
-        nearest = known[:-1].searchsorted(keys)
+        rising, nearest = keys.argsort(), np.empty(len(keys), np.intp)
+        nearest[rising] = known[:-1].searchsorted(keys[rising])  # in order, the search stays in the cache
         return np.where(known[nearest] == keys, order[nearest], -1)
 
     @cached_property
