@@ -34,9 +34,6 @@ class Contest:
 
     def __post_init__(self) -> None:
         self.path, self.objective = self.bench.data(self.problem.data), self.problem.objective
-        if self.bench.quick and self.objective.loss == "hinge":
-            # So few rows are separable, and the full size's lambda would leave no optimum within reach.
-            self.objective = replace(self.objective, strength=100 * self.objective.strength)
         self.model = self.bench.scratch / "model.json"
         self.weights = self.bench.scratch / "weights.npz"
 

@@ -30,7 +30,13 @@ if TYPE_CHECKING:
         LossFunction,
         PredictionFunction,
     )
-    from flinkml_opt.objective.losses import HingeLoss, LogisticLoss, PartialLossFunction, SquaredLoss
+    from flinkml_opt.objective.losses import (
+        HingeLoss,
+        LogisticLoss,
+        LossTraits,
+        PartialLossFunction,
+        SquaredLoss,
+    )
     from flinkml_opt.objective.named_losses import (
         GammaLoss,
         HuberLoss,
@@ -63,7 +69,7 @@ _NAMES_OF_MODULE = {
     "model.model": "Model",
     "objective.blocks": "Block",
     "objective.loss_functions": "GenericLossFunction LinearPrediction LossFunction PredictionFunction",
-    "objective.losses": "HingeLoss LogisticLoss PartialLossFunction SquaredLoss",
+    "objective.losses": "HingeLoss LogisticLoss LossTraits PartialLossFunction SquaredLoss",
     "objective.named_losses": "GammaLoss HuberLoss PoissonLoss SquaredHingeLoss TweedieLoss",
     "objective.penalties": (
         "ElasticNetRegularization L1Regularization L2Regularization NoRegularization RegularizationPenalty"

@@ -131,7 +131,7 @@ class Source(ABC):
 
     @abstractmethod
     def splits(self, workers: int) -> Sequence[Any]:
-        """Pieces of the input, in input order. Each has `.size`, its bytes, to balance the workers."""
+        """Parts of the input, in input order. Each has `.size`, its bytes, to balance the workers."""
 
     @abstractmethod
     def read(self, split: Any) -> Iterator[Chunk]:

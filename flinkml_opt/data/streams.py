@@ -1,4 +1,4 @@
-"""A text file as UTF-8 bytes, decompressed, in pieces that end where a line does."""
+"""A text file as UTF-8 bytes, decompressed, in batches that end where a line does."""
 
 import bz2
 import codecs
@@ -74,7 +74,7 @@ class TextFile:
         with storage.open_read(self.path, self.size) as raw, reading(self.path):
             return self.encoding == "utf-8" and _compression(raw) is None
 
-    def pieces(
+    def batches(
         self,
         start: int,
         end: int | None,

@@ -78,8 +78,8 @@ def plan_chunks(chunks, options=None, task=None, previous=None, seed=0):
 
 def chunks_of(path, model=None, *, workers=1, labelled=True, keep=(), **options):
     source = open_files(path, DataOptions(**options), model, labelled=labelled, keep=keep)
-    source, pieces = pickle.loads(pickle.dumps((source, source.splits(workers))))
-    return [chunk for split in pieces for chunk in source.read(split)]
+    source, batches = pickle.loads(pickle.dumps((source, source.splits(workers))))
+    return [chunk for split in batches for chunk in source.read(split)]
 
 
 def read(path, *, workers=1, task=None, previous=None, **options):
@@ -127,7 +127,7 @@ def drift_for(encoding, path, **options):
 def shrink(monkeypatch, size):
     """Make splits as small as the workers ask for, and chunks about `size` bytes."""
     monkeypatch.setattr(splits, "SMALLEST_SPLIT", 1)
-    monkeypatch.setattr(libsvm, "PIECE_BYTES", size)
+    monkeypatch.setattr(libsvm, "BATCH_BYTES", size)
     for module in (libsvm, tables, csv_files, parquet):
         monkeypatch.setattr(module, "CHUNK_BYTES", size)
 

@@ -307,8 +307,8 @@ def test_quoted_cells_of_two_megabytes_need_no_flag(write, filler, before):
 def test_parsing_stops_at_the_first_bad_row_too_many(write):
     path = write("x,label\n" + "1,0\n" * 2000 + "1\n" * 100_000)
     source = open_files(path, DataOptions(max_bad_rows=2))
-    (piece,) = source._reader._pieces(source.splits(1)[0].parts[0])
-    assert len(piece.malformed) == 3
+    (batch,) = source._reader._batches(source.splits(1)[0].parts[0])
+    assert len(batch.malformed) == 3
 
 
 @pytest.mark.parametrize(("last", "whole"), [("ye", "yes"), ("1", "12")])

@@ -114,7 +114,7 @@ def test_the_limit_on_bad_rows_is_for_the_whole_input(write):
         read(paths, max_bad_rows=2)
 
 
-def test_an_archive_of_many_pieces_keeps_its_order_and_names_its_first_bad_line(write, monkeypatch):
+def test_an_archive_of_many_batches_keeps_its_order_and_names_its_first_bad_line(write, monkeypatch):
     shrink(monkeypatch, 64)
     lines = [f"{row} 1:{'x' if row in (300, 320) else row}\n" for row in range(1, 500)]
     path = write(gzip.compress("".join(lines).encode()), "data.svm")
@@ -126,9 +126,9 @@ def test_an_archive_of_many_pieces_keeps_its_order_and_names_its_first_bad_line(
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd_compress])
 @pytest.mark.parametrize("kept", [0.5, 0.999])
-@pytest.mark.parametrize("piece_bytes", [100, 1 << 20])
-def test_a_truncated_archive_is_an_error(write, monkeypatch, compress, kept, piece_bytes):
-    shrink(monkeypatch, piece_bytes)
+@pytest.mark.parametrize("batch_bytes", [100, 1 << 20])
+def test_a_truncated_archive_is_an_error(write, monkeypatch, compress, kept, batch_bytes):
+    shrink(monkeypatch, batch_bytes)
     packed = compress("".join(f"{i % 2} {i + 1}:1\n" for i in range(3000)).encode())
     with pytest.raises(InputError, match=r"data\.svm.*truncated"):
         read(write(packed[: int(len(packed) * kept)], "data.svm"))

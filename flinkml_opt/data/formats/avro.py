@@ -16,12 +16,12 @@ import pyarrow as pa
 from flinkml_opt import storage
 from flinkml_opt.data.formats.avro_records import Schema
 from flinkml_opt.data.formats.listing import Listing
-from flinkml_opt.data.formats.splits import CSV_OPTIONS, Part, byte_ranges, refuse_options
+from flinkml_opt.data.formats.splits import CSV_OPTIONS, FileRange, byte_ranges, refuse_options
 from flinkml_opt.data.formats.table_reader import TableReader, assembled, stored_columns
 from flinkml_opt.data.places import Place
 from flinkml_opt.data.source import Request
 from flinkml_opt.data.streams import TextFile, reading
-from flinkml_opt.data.tables.builder import CHUNK_BYTES, Piece
+from flinkml_opt.data.tables.builder import CHUNK_BYTES, TableBatch
 from flinkml_opt.data.tables.selection import Header, Selection
 from flinkml_opt.errors import InputError
 from flinkml_opt.storage import FileInfo
@@ -84,13 +84,13 @@ class AvroReader(TableReader):
         with _opened(listing.files[0]) as container:
             self._selection = Selection.of(self._header_of(container.schema, listing.files[0].path), request)
 
-    def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
+    def cut(self, file: FileInfo, count: int) -> Iterable[FileRange]:
         return byte_ranges(file, count)
 
     def _header_of(self, schema: Schema, path: str) -> Header:
         return self._header(schema.names, path, schema.enums)
 
-    def _pieces(self, part: Part) -> Iterator[Piece]:
+    def _batches(self, part: FileRange) -> Iterator[TableBatch]:
         with _opened(part.file) as container:
             schema = container.schema
             header = self._header_of(schema, part.path)
@@ -100,7 +100,7 @@ class AvroReader(TableReader):
                 table = assembled(
                     schema.table(count, data, stored_columns(origins)), origins, self._selection.names
                 )
-                yield Piece(table, [(0, place)], self._request.options.decimal, typed=True)
+                yield TableBatch(table, [(0, place)], self._request.options.decimal, typed=True)
                 place = place.after(count)
 
 

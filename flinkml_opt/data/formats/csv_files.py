@@ -13,7 +13,7 @@ import pyarrow.csv
 from flinkml_opt.data.formats.csv_dialect import LONGEST_ROW
 from flinkml_opt.data.formats.csv_layout import KnownNames, Layout, sniff
 from flinkml_opt.data.formats.listing import Listing
-from flinkml_opt.data.formats.splits import Part, byte_ranges
+from flinkml_opt.data.formats.splits import FileRange, byte_ranges
 from flinkml_opt.data.formats.table_reader import (
     Origin,
     TableReader,
@@ -24,7 +24,7 @@ from flinkml_opt.data.formats.table_reader import (
 )
 from flinkml_opt.data.places import BadRow, Place, count_of, quoted, require_utf8
 from flinkml_opt.data.source import Request
-from flinkml_opt.data.tables.builder import CHUNK_BYTES, CHUNK_CELLS, Piece
+from flinkml_opt.data.tables.builder import CHUNK_BYTES, CHUNK_CELLS, TableBatch
 from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.data.tables.selection import Header, Selection
 from flinkml_opt.errors import InputError
@@ -53,10 +53,10 @@ class CsvReader(TableReader):
         if first.names and request.encoding is None:
             self._known = KnownNames([name for name in first.names if name])
 
-    def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
+    def cut(self, file: FileInfo, count: int) -> Iterable[FileRange]:
         layout = self._layout(file)
         if layout is None or self._request.options.whole_files or not layout.file.can_split():
-            return [Part(file, file.size)]
+            return [FileRange(file, file.size)]
         return byte_ranges(file, min(count, file.size // (len(layout.preamble) + 1)) or 1, layout)
 
     def _layout(self, file: FileInfo) -> Layout | None:
@@ -80,7 +80,7 @@ class CsvReader(TableReader):
         origin = f"{layout.file.path} (in which no header was found)"
         return self._header(names or list(map(str, range(layout.columns))), origin)
 
-    def _pieces(self, part: Part) -> Iterator[Piece]:
+    def _batches(self, part: FileRange) -> Iterator[TableBatch]:
         layout = part.layout or self._layout(part.file)
         if layout is None:
             return
@@ -90,14 +90,14 @@ class CsvReader(TableReader):
             positions = self._selection.locate(header)
         origins = self._origins(header, positions, list(map(str, range(layout.columns))), part.path)
         for offset, text, is_rewritten in _standard_texts(part, layout):
-            piece = self._parse(text, layout, origins, offset, is_rewritten)
+            batch = self._parse(text, layout, origins, offset, is_rewritten)
             if not text.endswith((b"\n", b"\r")):
-                self._refuse_cut_label(piece, origins, layout)
-            yield piece
+                self._refuse_cut_label(batch, origins, layout)
+            yield batch
 
     def _parse(
         self, text: bytes, layout: Layout, origins: list[Origin], offset: int, is_rewritten: bool
-    ) -> Piece:
+    ) -> TableBatch:
         options = self._request.options
         is_r = layout.quotes_names and not self._selection.keep and "NA" not in options.not_missing
         nulls = ["", "NA"] if is_r else [""]
@@ -107,24 +107,24 @@ class CsvReader(TableReader):
         place = Place(
             layout.file, offset, 0, None if by_line or layout.columns == 1 else layout.dialect.delimiter
         )
-        piece = Piece(assembled(table, origins, self._selection.names), [(0, place)], layout.decimal)
+        batch = TableBatch(assembled(table, origins, self._selection.names), [(0, place)], layout.decimal)
         for earlier, (number, cells) in enumerate(invalid):
-            piece.runs.append((number - 1 - earlier, place.after(number)))
+            batch.runs.append((number - 1 - earlier, place.after(number)))
             if cells:
                 cause = f"the row has {count_of(cells, 'cell')}, and the table has {layout.columns}"
-                piece.malformed.append(BadRow(place.after(number - 1), cause))
-        return piece
+                batch.malformed.append(BadRow(place.after(number - 1), cause))
+        return batch
 
-    def _refuse_cut_label(self, piece: Piece, origins: list[Origin], layout: Layout) -> None:
+    def _refuse_cut_label(self, batch: TableBatch, origins: list[Origin], layout: Layout) -> None:
         """A file whose copying stopped within its last label would have a class of one row."""
         label, names = self._selection.outline.label, self._selection.names
         if (
             label is None
             or origins[names.index(label)] != str(layout.columns - 1)
-            or not piece.table.num_rows
+            or not batch.table.num_rows
         ):
             return
-        labels = [(text or "").strip() for text in piece.table[label][-100_000:].to_pylist()]
+        labels = [(text or "").strip() for text in batch.table[label][-100_000:].to_pylist()]
         counts, last = Counter(labels), labels[-1]
         if not last or counts[last] > 1 or _USUAL_LABEL_ROWS * len(counts) > len(labels):
             return
@@ -140,11 +140,11 @@ class CsvReader(TableReader):
                 )
 
 
-def _standard_texts(part: Part, layout: Layout) -> Iterator[tuple[int, bytes, bool]]:
-    """A part's rows as plain CSV, in pieces, each with its offset and whether it had to be rewritten."""
+def _standard_texts(part: FileRange, layout: Layout) -> Iterator[tuple[int, bytes, bool]]:
+    """A part's rows as plain CSV, in batches, each with its offset and whether it had to be rewritten."""
     dialect, file = layout.dialect, layout.file
     size = max(int(min(CHUNK_BYTES, CHUNK_CELLS * layout.bytes_per_cell)) * 4 // 5, 1)
-    texts = file.pieces(part.start, part.end, size, dialect.row_start, len(layout.preamble), LONGEST_ROW)
+    texts = file.batches(part.start, part.end, size, dialect.row_start, len(layout.preamble), LONGEST_ROW)
     start, unread = 0, b""
     for offset, lines in chain(texts, [(0, b"")]):
         require_utf8(lines, file, offset)

@@ -7,7 +7,14 @@ from typing import Any
 
 from flinkml_opt import storage
 from flinkml_opt.data.formats.listing import Listing, list_input
-from flinkml_opt.data.formats.splits import SMALL_FILE_BYTES, Part, Reader, Split, make_splits, on_threads
+from flinkml_opt.data.formats.splits import (
+    SMALL_FILE_BYTES,
+    FileRange,
+    Reader,
+    Split,
+    make_splits,
+    on_threads,
+)
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk, Encoding, Request, Source
 from flinkml_opt.errors import InputError, StorageError
@@ -60,7 +67,7 @@ class FileSource(Source):
             **({"tables": self._listing.tables} if self._listing.tables else {}),
         }
 
-    def _require_unchanged(self, parts: Sequence[Part]) -> None:
+    def _require_unchanged(self, parts: Sequence[FileRange]) -> None:
         """Parts are cut from the listing, so they do not cover a file that is another by now."""
         # A table's log names only files that are never rewritten.
         files = list({part.file for part in parts if part.path not in self._listing.live_files})

@@ -14,12 +14,12 @@ import pyarrow.json
 from flinkml_opt.data.formats.listing import Listing
 from flinkml_opt.data.formats.partitions import folder_values, text_cell
 from flinkml_opt.data.formats.records import column_of, flat_table
-from flinkml_opt.data.formats.splits import CSV_OPTIONS, Part, byte_ranges, refuse_options
+from flinkml_opt.data.formats.splits import CSV_OPTIONS, FileRange, byte_ranges, refuse_options
 from flinkml_opt.data.formats.table_reader import TableReader, assembled, named_columns
 from flinkml_opt.data.places import BadRow, Place, require_utf8
 from flinkml_opt.data.source import Request
 from flinkml_opt.data.streams import TextFile
-from flinkml_opt.data.tables.builder import CHUNK_BYTES, Piece, chunks_of_pieces
+from flinkml_opt.data.tables.builder import CHUNK_BYTES, TableBatch, chunks_of_batches
 from flinkml_opt.data.tables.chunk import TableChunk
 from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.data.tables.names import matched_names, name_key
@@ -54,20 +54,20 @@ class JsonReader(TableReader):
         self._selection = Selection.of(header, request)
         self._selection.locate(header)
 
-    def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
-        return byte_ranges(file, count) if self._text(file).can_split() else [Part(file, file.size)]
+    def cut(self, file: FileInfo, count: int) -> Iterable[FileRange]:
+        return byte_ranges(file, count) if self._text(file).can_split() else [FileRange(file, file.size)]
 
-    def read(self, parts: Sequence[Part]) -> Iterator[TableChunk]:
+    def read(self, parts: Sequence[FileRange]) -> Iterator[TableChunk]:
         """A field that first appears in a later row is a column too, with gaps before."""
         usual, is_empty = self._selection.names, True
-        for names, alike in groupby(self._all_pieces(parts), lambda piece: piece.table.column_names):
+        for names, alike in groupby(self._all_batches(parts), lambda batch: batch.table.column_names):
             late, is_empty = names[len(usual) :], False
             selection = self._with_fields(late)
-            yield from chunks_of_pieces(
+            yield from chunks_of_batches(
                 (replace(p, table=p.table.select(selection.names)) for p in alike), selection
             )
         if is_empty:
-            yield from chunks_of_pieces([], self._selection)
+            yield from chunks_of_batches([], self._selection)
 
     def _with_fields(self, late: list[str]) -> Selection:
         if not late:
@@ -80,9 +80,9 @@ class JsonReader(TableReader):
     def _text(self, file: FileInfo) -> TextFile:
         return TextFile.listed(file, self._request.options.encoding)
 
-    def _texts(self, part: Part, size: int) -> Iterator[tuple[Place, bytes]]:
+    def _texts(self, part: FileRange, size: int) -> Iterator[tuple[Place, bytes]]:
         file = self._text(part.file)
-        for offset, text in file.pieces(part.start, part.end, size):
+        for offset, text in file.batches(part.start, part.end, size):
             require_utf8(text, file, offset)
             yield Place(file, offset), text if offset else text.removeprefix(codecs.BOM_UTF8)
 
@@ -93,7 +93,9 @@ class JsonReader(TableReader):
         absent -= set(map(name_key, self._partitions))
         searched = rows = cells = 0
         first_fault = None
-        for place, text in chain.from_iterable(self._texts(Part(f, f.size), _SAMPLE_BYTES) for f in files):
+        for place, text in chain.from_iterable(
+            self._texts(FileRange(f, f.size), _SAMPLE_BYTES) for f in files
+        ):
             records, _, malformed = _records(text, place, len(text))
             found = dict.fromkeys(name for record in records for name in record if name not in names)
             names, absent = names | found, absent.difference(map(name_key, found))
@@ -111,7 +113,7 @@ class JsonReader(TableReader):
             raise InputError(f"{files[0].path}: the input is empty")
         return list(names), len(names) > max(_MANY_FIELDS, _FIELDS_PER_ROW_FIELD * cells / rows)
 
-    def _pieces(self, part: Part) -> Iterator[Piece]:
+    def _batches(self, part: FileRange) -> Iterator[TableBatch]:
         """Their tables have the selection's columns, and then any fields that the sample lacked."""
         parser = _FastParser()
         wanted = None if self._takes_all_fields else set(map(name_key, self._selection.names))
@@ -131,7 +133,7 @@ class JsonReader(TableReader):
             known = {"", *stored.values()}
             late = [name for name in table.column_names if name not in known] if wanted is None else []
             table = assembled(table, [*origins, *late], [*self._selection.names, *late])
-            yield Piece(table, _runs(lines, place), self._request.options.decimal, malformed, typed=True)
+            yield TableBatch(table, _runs(lines, place), self._request.options.decimal, malformed, typed=True)
 
 
 class _FastParser:

@@ -15,7 +15,7 @@ from flinkml_opt.data.formats.listing import Listing
 from flinkml_opt.data.formats.partitions import folder_values, text_cell
 from flinkml_opt.data.formats.splits import (
     CSV_OPTIONS,
-    Part,
+    FileRange,
     Reader,
     byte_ranges,
     fetched_ahead,
@@ -33,7 +33,7 @@ from flinkml_opt.storage import FileInfo
 from flinkml_opt.threads import map_on_threads
 
 # The arrays that parsing makes of this much text stay in the processor's cache.
-PIECE_BYTES = 1 << 20
+BATCH_BYTES = 1 << 20
 CHUNK_BYTES = 56 << 20
 _TABLE_OPTIONS = (
     *("label", "features", "ignore", "weight", "categorical", "hash_bits", "missing"),
@@ -41,19 +41,19 @@ _TABLE_OPTIONS = (
 )
 
 
-class _Piece(NamedTuple):
+class _ParsedLines(NamedTuple):
     lines: bytes
     place: Place
     # None if a line is malformed.
     rows: Rows | None
 
 
-def _piece(file: TextFile, offset: int, text: bytes) -> _Piece:
+def _batch(file: TextFile, offset: int, text: bytes) -> _ParsedLines:
     lines = libsvm_text.plain_lines(text if offset else text.removeprefix(codecs.BOM_UTF8))
     try:
-        return _Piece(lines, Place(file, offset), libsvm_text.parse(lines))
+        return _ParsedLines(lines, Place(file, offset), libsvm_text.parse(lines))
     except ValueError:
-        return _Piece(lines, Place(file, offset), None)
+        return _ParsedLines(lines, Place(file, offset), None)
 
 
 class LibsvmReader(Reader):
@@ -72,19 +72,19 @@ class LibsvmReader(Reader):
             for test in parse_conditions(request.options.where)
         ]
 
-    def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
-        return byte_ranges(file, count) if self._text(file).can_split() else [Part(file, file.size)]
+    def cut(self, file: FileInfo, count: int) -> Iterable[FileRange]:
+        return byte_ranges(file, count) if self._text(file).can_split() else [FileRange(file, file.size)]
 
-    def read(self, parts: Sequence[Part]) -> Iterator[VectorChunk]:
+    def read(self, parts: Sequence[FileRange]) -> Iterator[VectorChunk]:
         limit = self.request.options.max_bad_rows
         parsed: list[Rows] = []
         size, enough, left_out = 0, CHUNK_BYTES, LeftOut(limit)
         for part in fetched_ahead(parts):
-            for piece in self._pieces(part):
+            for batch in self._batches(part):
                 if size >= enough:
                     yield self._chunk(parsed, left_out)
                     parsed, size, left_out = [], 0, LeftOut(limit)
-                parsed.append(self._checked(piece, left_out))
+                parsed.append(self._checked(batch, left_out))
                 size += 12 * (len(parsed[-1].values) + len(parsed[-1].labels))
                 # A pass makes and merges a whole gradient for each chunk, so wide rows need larger ones.
                 enough = max(enough, min(16 * int(parsed[-1].indices.max(initial=0)), 3 * CHUNK_BYTES))
@@ -93,15 +93,15 @@ class LibsvmReader(Reader):
     def _text(self, file: FileInfo) -> TextFile:
         return TextFile.listed(file, self.request.options.encoding)
 
-    def _pieces(self, part: Part) -> Iterator[_Piece]:
+    def _batches(self, part: FileRange) -> Iterator[_ParsedLines]:
         file = self._text(part.file)
-        texts = file.pieces(part.start, part.end, PIECE_BYTES)
+        texts = file.batches(part.start, part.end, BATCH_BYTES)
         # An archive goes to one worker, which would leave the other cores idle.
-        is_alone = part.end is None and part.size > PIECE_BYTES and not file.can_split()
-        return (map_on_threads if is_alone else map)(lambda found: _piece(file, *found), texts)
+        is_alone = part.end is None and part.size > BATCH_BYTES and not file.can_split()
+        return (map_on_threads if is_alone else map)(lambda found: _batch(file, *found), texts)
 
-    def _checked(self, piece: _Piece, left_out: LeftOut) -> Rows:
-        text, place, rows = piece
+    def _checked(self, batch: _ParsedLines, left_out: LeftOut) -> Rows:
+        text, place, rows = batch
         if rows is None:
             lines = text.split(b"\n")
             for number, line in enumerate(lines):

@@ -20,12 +20,12 @@ from flinkml_opt.data.formats.lakes.snapshot import Column, LiveFile, find_colum
 from flinkml_opt.data.formats.listing import Listing
 from flinkml_opt.data.formats.parquet_fetching import local_copy
 from flinkml_opt.data.formats.partitions import conditions_on
-from flinkml_opt.data.formats.splits import CSV_OPTIONS, SMALL_FILE_BYTES, Part, refuse_options
+from flinkml_opt.data.formats.splits import CSV_OPTIONS, SMALL_FILE_BYTES, FileRange, refuse_options
 from flinkml_opt.data.formats.table_reader import Origin, TableReader, assembled, stored_columns
 from flinkml_opt.data.places import Place
 from flinkml_opt.data.source import Request
 from flinkml_opt.data.streams import TextFile, reading
-from flinkml_opt.data.tables.builder import CHUNK_BYTES, Piece
+from flinkml_opt.data.tables.builder import CHUNK_BYTES, TableBatch
 from flinkml_opt.data.tables.selection import Header, Selection
 from flinkml_opt.errors import StorageError
 from flinkml_opt.storage import FileInfo
@@ -52,7 +52,7 @@ class ParquetReader(TableReader):
         self._located = {self._names_in(schema, first.path): (header, self._selection.locate(header))}
         self._conditions = conditions_on(self._selection.names, parse_conditions(request.options.where))
 
-    def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
+    def cut(self, file: FileInfo, count: int) -> Iterable[FileRange]:
         with _opened(file) as opened:
             rows = self._rows_to_read(opened, self._origins_in(opened.schema_arrow, file.path)[0])
         starts, total = [0, *accumulate(rows)], max(sum(rows), 1)
@@ -60,8 +60,8 @@ class ParquetReader(TableReader):
         for _, run in groupby(range(len(rows)), lambda g: (starts[g] + rows[g] // 2) * count // total):
             groups = list(run)
             first, end = groups[0], groups[-1] + 1
-            parts.append(Part(file, file.size * (starts[end] - starts[first]) // total, first, end))
-        return parts or [Part(file, file.size)]
+            parts.append(FileRange(file, file.size * (starts[end] - starts[first]) // total, first, end))
+        return parts or [FileRange(file, file.size)]
 
     def _names_in(self, schema: Any, path: str) -> tuple[str, ...]:
         live = self._live_files.get(path)
@@ -96,7 +96,7 @@ class ParquetReader(TableReader):
                     rows[group] *= condition.may_hold(*bounds)
         return rows
 
-    def _pieces(self, part: Part) -> Iterator[Piece]:
+    def _batches(self, part: FileRange) -> Iterator[TableBatch]:
         at_once = part.end is None and part.size <= SMALL_FILE_BYTES
         remote = part.file if storage.is_url(part.path) and not at_once else None
         with _opened(part.file, at_once=at_once) as file:
@@ -114,7 +114,7 @@ class ParquetReader(TableReader):
                     selected, runs = assembled(table, origins, self._selection.names), [(0, place)]
                     if live:
                         selected, runs = _without_deleted(_conformed(selected, columns), place, live.deleted)
-                    yield Piece(selected, runs, self._request.options.decimal, typed=True)
+                    yield TableBatch(selected, runs, self._request.options.decimal, typed=True)
                     place = place.after(table.num_rows)
 
 

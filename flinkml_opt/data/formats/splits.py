@@ -27,7 +27,7 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class Part:
+class FileRange:
     """A range of a file's bytes, or of a Parquet file's row groups. With no `end`, all the rest."""
 
     file: FileInfo
@@ -44,7 +44,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Split:
-    parts: tuple[Part, ...]
+    parts: tuple[FileRange, ...]
 
     @property
     def size(self) -> int:
@@ -59,11 +59,11 @@ class Reader(ABC):
         return []
 
     @abstractmethod
-    def cut(self, file: FileInfo, count: int) -> Iterable[Part]:
+    def cut(self, file: FileInfo, count: int) -> Iterable[FileRange]:
         """About `count` parts, or one if the file can only be read from its start."""
 
     @abstractmethod
-    def read(self, parts: Sequence[Part]) -> Iterator[Chunk]:
+    def read(self, parts: Sequence[FileRange]) -> Iterator[Chunk]:
         """At least one chunk."""
 
 
@@ -77,27 +77,27 @@ def refuse_options(options: DataOptions, names: Iterable[str], format: str) -> N
 
 
 def make_splits(
-    files: Sequence[FileInfo], workers: int, cut: Callable[[FileInfo, int], Iterable[Part]]
+    files: Sequence[FileInfo], workers: int, cut: Callable[[FileInfo, int], Iterable[FileRange]]
 ) -> list[Split]:
     """About as many splits for each worker. `cut` divides a file into about so many parts, if it can."""
     total = sum(file.size for file in files)
     count = workers * max(1, -(-total // (workers * LARGEST_SPLIT)))
     target = max(total / count, SMALLEST_SPLIT)
-    groups: dict[int, list[Part]] = {}
+    groups: dict[int, list[FileRange]] = {}
     position = 0
     large = {file.path: file for file in files if round(file.size / target) > 1}
     cuts = on_threads(lambda path: cut(large[path], round(large[path].size / target)), list(large))
     parts_of = dict(zip(large, cuts, strict=True))
     for file in files:
-        for part in parts_of.get(file.path, [Part(file, file.size)]):
+        for part in parts_of.get(file.path, [FileRange(file, file.size)]):
             groups.setdefault(int((position + part.size / 2) // target), []).append(part)
             position += part.size
     return [Split(tuple(parts)) for parts in groups.values()]
 
 
-def byte_ranges(file: FileInfo, count: int, layout: Any = None) -> list[Part]:
+def byte_ranges(file: FileInfo, count: int, layout: Any = None) -> list[FileRange]:
     edges = [file.size * number // count for number in range(count + 1)]
-    return [Part(file, end - start, start, end, layout) for start, end in pairwise(edges)]
+    return [FileRange(file, end - start, start, end, layout) for start, end in pairwise(edges)]
 
 
 def on_threads(function: Callable[[str], _Result], paths: Sequence[str]) -> list[_Result]:
@@ -109,5 +109,5 @@ def on_threads(function: Callable[[str], _Result], paths: Sequence[str]) -> list
     return [future.result() for future in futures]
 
 
-def fetched_ahead(parts: Sequence[Part]) -> Iterator[Part]:
+def fetched_ahead(parts: Sequence[FileRange]) -> Iterator[FileRange]:
     return storage.fetch_ahead(parts, lambda part: part.end is None)

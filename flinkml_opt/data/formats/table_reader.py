@@ -9,9 +9,9 @@ import pyarrow as pa
 from flinkml_opt.data.conditions import parse_conditions
 from flinkml_opt.data.formats.listing import Listing
 from flinkml_opt.data.formats.partitions import folder_values, repeated, text_cell
-from flinkml_opt.data.formats.splits import Part, Reader, fetched_ahead
+from flinkml_opt.data.formats.splits import FileRange, Reader, fetched_ahead
 from flinkml_opt.data.source import Request
-from flinkml_opt.data.tables.builder import Piece, chunks_of_pieces
+from flinkml_opt.data.tables.builder import TableBatch, chunks_of_batches
 from flinkml_opt.data.tables.chunk import TableChunk
 from flinkml_opt.data.tables.encoding import TableEncoding
 from flinkml_opt.data.tables.names import name_key
@@ -38,20 +38,20 @@ class TableReader(Reader):
     def columns(self) -> list[str]:
         return self._selection.outline.columns
 
-    def read(self, parts: Sequence[Part]) -> Iterator[TableChunk]:
-        return chunks_of_pieces(self._all_pieces(parts), self._selection)
+    def read(self, parts: Sequence[FileRange]) -> Iterator[TableChunk]:
+        return chunks_of_batches(self._all_batches(parts), self._selection)
 
-    def _all_pieces(self, parts: Sequence[Part]) -> Iterator[Piece]:
+    def _all_batches(self, parts: Sequence[FileRange]) -> Iterator[TableBatch]:
         bad_rows = 0
         for part in fetched_ahead(parts):
-            for piece in self._pieces(part):
-                yield piece
+            for batch in self._batches(part):
+                yield batch
                 # The chunk of these rows will be refused, so there is no use in more.
-                if (bad_rows := bad_rows + len(piece.malformed)) > self._request.options.max_bad_rows:
+                if (bad_rows := bad_rows + len(batch.malformed)) > self._request.options.max_bad_rows:
                     return
 
     @abstractmethod
-    def _pieces(self, part: Part) -> Iterator[Piece]: ...
+    def _batches(self, part: FileRange) -> Iterator[TableBatch]: ...
 
     def _partitions_beside(self, names: Sequence[str]) -> list[str]:
         """A column that a file holds itself is read from there."""

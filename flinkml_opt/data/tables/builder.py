@@ -29,7 +29,7 @@ CHUNK_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class Piece:
+class TableBatch:
     """Some rows as they were parsed. The columns are `Selection.names`, in that order."""
 
     table: Any
@@ -41,37 +41,39 @@ class Piece:
     typed: bool = False
 
 
-def chunks_of_pieces(pieces: Iterable[Piece], selection: Selection) -> Iterator[TableChunk]:
-    """At least one chunk. Small pieces are joined, as long as their columns have the same types."""
-    group: list[Piece] = []
+def chunks_of_batches(batches: Iterable[TableBatch], selection: Selection) -> Iterator[TableChunk]:
+    """At least one chunk. Small batches are joined, as long as their columns have the same types."""
+    group: list[TableBatch] = []
     load, is_first = 0.0, True
-    for piece in pieces:
-        table = piece.table
+    for batch in batches:
+        table = batch.table
         share = table.num_rows * table.num_columns / CHUNK_CELLS
         if share < 0.3:
             share = max(share, table.get_total_buffer_size() / CHUNK_BYTES)
         if group and (
-            load + share > 1 or (table.schema, piece.decimal) != (group[0].table.schema, group[0].decimal)
+            load + share > 1 or (table.schema, batch.decimal) != (group[0].table.schema, group[0].decimal)
         ):
-            yield chunk_of_pieces(group, selection)
+            yield chunk_of_batches(group, selection)
             group, load, is_first = [], 0.0, False
-        group.append(piece)
+        group.append(batch)
         load += share
         if load > 0.3:
-            yield chunk_of_pieces(group, selection)
+            yield chunk_of_batches(group, selection)
             group, load, is_first = [], 0.0, False
     if group or is_first:
-        yield chunk_of_pieces(group, selection)
+        yield chunk_of_batches(group, selection)
 
 
-def chunk_of_pieces(pieces: list[Piece], selection: Selection) -> TableChunk:
+def chunk_of_batches(batches: list[TableBatch], selection: Selection) -> TableChunk:
     names = selection.names
-    pieces = pieces or [Piece(pa.Table.from_arrays([pa.nulls(0)] * len(names), names), [])]
+    batches = batches or [TableBatch(pa.Table.from_arrays([pa.nulls(0)] * len(names), names), [])]
     left_out = LeftOut(selection.request.options.max_bad_rows)
-    for bad in (bad for piece in pieces for bad in piece.malformed):
+    for bad in (bad for batch in batches for bad in batch.malformed):
         left_out.add(bad.place, bad.cause)
-    table = pa.concat_tables([piece.table for piece in pieces]).combine_chunks()
-    return _chunk(RawRows(table, _origins(pieces), left_out, selection, pieces[0].decimal, pieces[0].typed))
+    table = pa.concat_tables([batch.table for batch in batches]).combine_chunks()
+    return _chunk(
+        RawRows(table, _origins(batches), left_out, selection, batches[0].decimal, batches[0].typed)
+    )
 
 
 def _chunk(rows: RawRows) -> TableChunk:
@@ -168,11 +170,11 @@ def _groups(rows: RawRows) -> np.ndarray | None:
     return uniform(keys, 0).view(np.uint64)
 
 
-def _origins(pieces: list[Piece]) -> Origins:
+def _origins(batches: list[TableBatch]) -> Origins:
     origins, rows = Origins([], []), 0
-    for piece in pieces:
-        for row, place in piece.runs:
+    for batch in batches:
+        for row, place in batch.runs:
             origins.starts.append(rows + row)
             origins.places.append(place)
-        rows += piece.table.num_rows
+        rows += batch.table.num_rows
     return origins if origins.starts else Origins([0], [Place()])

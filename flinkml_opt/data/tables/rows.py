@@ -12,7 +12,7 @@ from flinkml_opt.data.labels import Targets, original
 from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.places import Place, quoted
 from flinkml_opt.data.source import Chunk, Encoding, Request
-from flinkml_opt.data.tables.builder import Piece, chunk_of_pieces
+from flinkml_opt.data.tables.builder import TableBatch, chunk_of_batches
 from flinkml_opt.data.tables.selection import Header, Selection
 from flinkml_opt.data.vectors import even_ranges
 from flinkml_opt.errors import InputError
@@ -27,7 +27,7 @@ def chunk_of_rows(
     records = list(map(_as_mapping, rows))
     shapes = list(dict.fromkeys(map(tuple, records)))
     if not shapes:
-        return chunk_of_pieces([], Selection.empty(request))
+        return chunk_of_batches([], Selection.empty(request))
     for shape in shapes[1:] and shapes:
         header = _header(shape, "a row")
         Selection.of(header, request).locate(header)
@@ -39,7 +39,9 @@ def chunk_of_rows(
         # The rows of another chunk may show a column to be text, whose levels are spellings.
         columns = [pc.cast(c, pa.string()) if c.type in (pa.int64(), pa.float64()) else c for c in columns]
     table = pa.Table.from_arrays(columns, selection.names)
-    return chunk_of_pieces([Piece(table, [(0, Place(offset=0))], options.decimal, typed=True)], selection)
+    return chunk_of_batches(
+        [TableBatch(table, [(0, Place(offset=0))], options.decimal, typed=True)], selection
+    )
 
 
 def chunks_of_table(
@@ -60,8 +62,8 @@ def chunks_of_table(
         raise InputError(f"there are {rows} rows and {len(targets.values)} labels")
 
     def chunk_of(part: slice) -> Chunk:
-        piece = Piece(selected[part], [(0, Place(row=part.start))], options.decimal, typed=True)
-        chunk = chunk_of_pieces([piece], selection)
+        batch = TableBatch(selected[part], [(0, Place(row=part.start))], options.decimal, typed=True)
+        chunk = chunk_of_batches([batch], selection)
         if targets is None:
             return chunk
         remaining = chunk.origins.remaining

@@ -28,7 +28,7 @@ _COPY_BYTES = 4 << 20
 
 @storable("output-part")
 @dataclass(frozen=True)
-class Part:
+class WrittenFile:
     path: str
     # The number of cells that were escaped.
     escaped: int
@@ -76,7 +76,7 @@ class Output:
             with contextlib.suppress(FlinkMLError):  # it must not hide how the run ended
                 storage.remove(self.staging)
 
-    def write_part(self, table: Any, kept: int, name: str, work_folder: str) -> Part:
+    def write_part(self, table: Any, kept: int, name: str, work_folder: str) -> WrittenFile:
         """On a worker. The first `kept` columns of `table` are the input's.
 
         A bundle that runs again writes the same parts under the same names, each in one step.
@@ -87,13 +87,15 @@ class Output:
         types = table.select(range(kept)).schema.serialize().to_pybytes()
         with storage.atomic_write(path, private=not staged, durable=staged) as stream:
             if self.format == "csv":
-                return Part(path, write_csv(table, stream, header=self.shards, verbatim=self.verbatim), types)
+                return WrittenFile(
+                    path, write_csv(table, stream, header=self.shards, verbatim=self.verbatim), types
+                )
             # Parquet files cannot be joined without decoding them, so they are encoded only once joined.
             with (_parquet_writer if self.shards else pa.ipc.new_stream)(stream, table.schema) as writer:
                 writer.write_table(table)
-        return Part(path, 0, types)
+        return WrittenFile(path, 0, types)
 
-    def publish(self, parts: Sequence[Part], columns: list[str]) -> int:
+    def publish(self, parts: Sequence[WrittenFile], columns: list[str]) -> int:
         """Make the output of the parts, in this order. Returns the number of names that were escaped."""
         if self.shards:
             self._publish_shards(parts)
@@ -107,7 +109,7 @@ class Output:
             _concatenate([part.path for part in parts], stream)
             return escaped
 
-    def _publish_shards(self, parts: Sequence[Part]) -> None:
+    def _publish_shards(self, parts: Sequence[WrittenFile]) -> None:
         common = _common_types(parts) if self.format == "parquet" else None
         digits, staged = max(5, len(str(len(parts)))), [self._staged(part, common) for part in parts]
         names = [f"part-{number:0{digits}}.{self.format}" for number in range(len(parts))]
@@ -123,7 +125,7 @@ class Output:
         except OSError as error:
             raise StorageError(f"cannot write {self.path}: {error}") from error
 
-    def _staged(self, part: Part, common: Any) -> str:
+    def _staged(self, part: WrittenFile, common: Any) -> str:
         """The shard's path in `staging`. Only one that is elsewhere, or has other types, is read here."""
         path = storage.join(self.staging, part.path.rpartition("/")[2])
         if common is not None and _schema(part.kept) != common:
@@ -193,7 +195,7 @@ def _concatenate(parts: Sequence[str], stream: IO[bytes]) -> None:
             shutil.copyfileobj(source, stream, _COPY_BYTES)
 
 
-def _join_as_parquet(parts: Sequence[Part], stream: IO[bytes]) -> None:
+def _join_as_parquet(parts: Sequence[WrittenFile], stream: IO[bytes]) -> None:
     common, writer = _common_types(parts), None
     with contextlib.ExitStack() as writing:
         for part in parts:
@@ -206,7 +208,7 @@ def _schema(serialised: bytes) -> Any:
     return pa.ipc.read_schema(pa.py_buffer(serialised))
 
 
-def _common_types(parts: Sequence[Part]) -> Any:
+def _common_types(parts: Sequence[WrittenFile]) -> Any:
     """For each kept column, a type that holds its values in all the parts: text, if no other does."""
     fields = []
     for versions in zip(*map(_schema, dict.fromkeys(part.kept for part in parts)), strict=True):

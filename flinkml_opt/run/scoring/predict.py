@@ -15,7 +15,7 @@ from flinkml_opt.errors import UsageError
 from flinkml_opt.model.model import Model, sliced_scores
 from flinkml_opt.model.predictions import column_names, predicted_table
 from flinkml_opt.run.executor import Executor
-from flinkml_opt.run.scoring.output import Output, Part
+from flinkml_opt.run.scoring.output import Output, WrittenFile
 from flinkml_opt.run.scoring.sweep import sweep
 from flinkml_opt.run.workspace import open_workspace
 from flinkml_opt.serialization import storable
@@ -26,7 +26,7 @@ from flinkml_opt.serialization import storable
 class _Written:
     columns: list[str]
     # Each with its place in the input.
-    parts: list[tuple[tuple[int, int, int], Part]]
+    parts: list[tuple[tuple[int, int, int], WrittenFile]]
 
     def merge(self, other: "_Written") -> "_Written":
         self.parts.extend(other.parts)
