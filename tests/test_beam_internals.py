@@ -79,12 +79,13 @@ def test_file_systems__pipeline_options_and_logging_are_restored_by_the_last_to_
         *[beam_internals.beam_left_as_found() for _ in range(2)],
         storage.current_settings(),
     )
+    logging.root.handlers.clear()  # reading the settings may have made options
     first.__enter__()
     beam.Pipeline("FnApiRunner", PipelineOptions(["--s3_region_name=ours"]))
     with second:
         first.__exit__(None, None, None)
         assert storage.current_settings().values == {"s3_region_name": "ours"} and logging.root.handlers
-    assert storage.current_settings() == before and not logging.root.handlers
+    assert not logging.root.handlers and storage.current_settings() == before
 
 
 def test_the_names_of_the_reading_threads():

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import contextvars
+import functools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -62,6 +63,8 @@ class Settings:
         return {name: get(f"s3_{name}") or get(f"aws_{name}") for name in (*_AWS, "disable_ssl")}
 
 
+# Reading options takes Beam milliseconds, and a program has few.
+_settings_of = functools.lru_cache(maxsize=1)(Settings.from_options)
 _of_this_context: contextvars.ContextVar[Settings | None] = contextvars.ContextVar("storage", default=None)
 # Those of every open `using`, for the threads that inherit no context.
 _in_use: dict[object, Settings] = {}
@@ -88,6 +91,6 @@ def current_settings() -> Settings:
         return settings
     if "apache_beam.io.filesystems" not in sys.modules:
         return Settings()
-    from flinkml_opt.storage.beam_options import settings_of_beam
+    from flinkml_opt.storage.beam_options import options_of_file_systems
 
-    return settings_of_beam()
+    return _settings_of(options_of_file_systems())

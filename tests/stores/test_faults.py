@@ -102,7 +102,7 @@ def test_exit_codes_of_a_misspelt_path_and_of_a_wrong_key(servers, reach):
         (["--input", rows, "--output", "s3://b/model"], 2, "cannot write s3://b/model"),
         (["--input", "s4://bucket/rows"], 2, "no file system for s4://"),
         (["--input", "hdfs://rows"], 2, "--hdfs_host"),
-        (["--input", rows, "--s3_secret_access_key=wrong"], 1, "SignatureDoesNotMatch"),
+        (["--input", rows, "--s3_secret_access_key=wrong"], 1, "the credentials are wrong"),
     ]:
         done = run_command("train", *s3.flags, *flags)
         assert (done.returncode, message in done.stderr, stores.SECRET in done.stderr) == (

@@ -75,6 +75,8 @@ class S3(Store):
         if isinstance(error, exceptions.ClientError):
             status = error.response["ResponseMetadata"].get("HTTPStatusCode")
             code, message = (error.response["Error"].get(name) for name in ("Code", "Message"))
+            if code == "403":  # the answer to a HEAD gives no reason
+                message = "the credentials are wrong, or do not allow this"
             return _STATUS_OF_CODE.get(code, status), f"{message} ({code})"
         if isinstance(error, exceptions.NoCredentialsError):
             return None, "there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
