@@ -13,6 +13,7 @@ from flinkml_opt.data.options import DataOptions
 from flinkml_opt.data.source import Chunk
 from flinkml_opt.errors import NotConvergedError
 from flinkml_opt.objective.sums import merge_all
+from flinkml_opt.run.advice import advice_on_terms
 from flinkml_opt.run.driver import Driver
 from flinkml_opt.run.executor import Executor, retried
 from flinkml_opt.run.feeds import Feed, Validation
@@ -61,6 +62,7 @@ def fit_feed(
                 _log.info("The checkpoint is kept in %s.", workspace.folder)
             raise
         with driver.keeping_checkpoint():
+            fit.advice = advice_on_terms(executor, staged, method, fit.solution)
             if report:
                 from flinkml_opt.model.metrics.evaluation import EvaluationQuery
 

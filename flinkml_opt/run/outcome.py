@@ -27,6 +27,8 @@ class Fit:
     plan: Plan
     # How it ran: the engine, the jobs, and where it resumed.
     run: dict[str, Any] = field(default_factory=dict)
+    # What would give a better model, a line each.
+    advice: list[str] = field(default_factory=list)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -38,7 +40,9 @@ class Fit:
         terms = (
             described(self._learnt["term_importance"], self._learnt["unused_columns"]) if self._learnt else []
         )
-        return [for_reader(line) for line in (*self.plan.messages, *self.solution.messages, *terms)]
+        return [
+            for_reader(line) for line in (*self.plan.messages, *self.solution.messages, *terms, *self.advice)
+        ]
 
     @property
     def warnings(self) -> list[str]:

@@ -193,3 +193,35 @@ def test_auto_refuses_a_fixed_penalty(tmp_path, capsys, flags):
     labelled("logistic", 100, 0).to_parquet(path := tmp_path / "rows.parquet")
     assert run(["train", "--input", str(path), "--label", "y", "--terms", "auto", *flags]) == 2
     assert "--terms auto learns a penalty" in capsys.readouterr().err
+
+
+def test_a_plain_fit_names_the_columns_that_auto_would_gain_from(tmp_path, capsys):
+    def advice(frame):
+        frame.to_parquet(path := tmp_path / "rows.parquet")
+        assert run(["train", "--input", str(path), "--label", "y"]) == 0
+        return [line for line in capsys.readouterr().err.splitlines() if "--terms auto" in line]
+
+    frame = regression(3000)
+    (line,) = advice(frame)
+    assert line.endswith("'wave', 'shop'.")
+    assert not advice(frame.assign(y=frame.step + np.random.default_rng(1).standard_t(3, 3000)))
+
+
+def test_words_that_occur_together_are_kept(fit):
+    def messages(seed):
+        random = np.random.default_rng(seed)
+        y = random.random(1500) < 0.2
+        words = random.integers(0, 400, (1500, 12)) + 200 * y[:, None]
+        return pd.DataFrame({"text": [" ".join(f"w{word}" for word in row) for row in words], "y": y})
+
+    assert fit(messages(0))[1](messages(1))["accuracy"] > 0.97
+
+
+def test_later_days_get_the_average_count(fit):
+    random = np.random.default_rng(0)
+    day = np.repeat(np.arange(200), 20)
+    counts = random.poisson(5 * np.exp(random.normal(0, 0.8, 200))[day]) * 1.0
+    frame = pd.DataFrame({"day": pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"), "y": counts})
+    _, evaluate = fit(frame, "--loss", "poisson")
+    later = frame.assign(day=frame.day + pd.Timedelta(days=364), y=counts.mean())
+    assert evaluate(later)["mae"] < 0.1 * counts.mean()
