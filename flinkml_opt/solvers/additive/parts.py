@@ -1,5 +1,6 @@
 """One effect's rows and columns of the Hessian, as far as the sample shows them."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,9 @@ _MUCH_RARE = 0.3
 # Where the sample shows less than this share of a feature's curvature, the diagonal makes up for it.
 _LEAST_SHOWN = 0.5
 # For an effect whose own block is no diagonal, and too large to form.
-_PROBES, _ACCURACY = 2, 0.05
+_ACCURACY = 0.1
+# Probes measure about this many features in all, within the second number of probes.
+_PROBED_FEATURES, _MOST_PROBES = 10_000, 4
 
 
 class Part:
@@ -79,10 +82,11 @@ class Part:
         """Hutchinson's estimate of the trace of G (G + penalty I)^-1, from vectors with the covariance G."""
         random, total = np.random.default_rng(0), 0.0
         spreads = np.sqrt(self._slopes.curvature / self._scale), np.sqrt(self._missed + self._rare_curvature)
-        for _ in range(_PROBES):
+        probes = min(math.ceil(_PROBED_FEATURES / self._curvature.size), _MOST_PROBES)
+        for _ in range(probes):
             probe = self.gradient_change(*(random.choice([-1.0, 1.0], x.shape) * x for x in spreads))
             total += float(np.vdot(probe, self.solve(probe, penalty)))
-        return total / _PROBES
+        return total / probes
 
     @cached_property
     def _rare(self) -> np.ndarray | None:

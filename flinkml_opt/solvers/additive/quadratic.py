@@ -61,7 +61,7 @@ class Quadratic:
             bent += self._slopes.bent(shift[:, None])
             for number, part in enumerate(self._parts):
                 effect, now = effects[number], starts[number + 1] + steps[number + 1]
-                if effect.strengths is None and sweep and not now.any():
+                if sweep and (part.has_overlaps or (effect.strengths is None and not now.any())):
                     continue
                 slope = gradients[number + 1] + part.gradient_change(bent, besides[number])
                 effects[number], mean = _relearnt(effect, part, now, slope, noise, strongest)

@@ -10,7 +10,7 @@ import numpy as np
 from flinkml_opt.objective.blocks import Block
 from flinkml_opt.objective.loss_functions import GenericLossFunction
 from flinkml_opt.objective.vectors import Floats
-from flinkml_opt.solvers.additive.designs import Cells, Design, Numbers, is_pair
+from flinkml_opt.solvers.additive.designs import Cells, Design, Numbers, Span, is_pair
 from flinkml_opt.solvers.additive.effects import (
     Effect,
     freedom_of,
@@ -43,7 +43,9 @@ _SETTLED, _SETTLED_FREEDOM = 1e-3, 0.05
 # The most variance of an effect on a logit or a logarithm. Separable classes would have it grow for ever.
 _STRONGEST = 100.0
 # Errors below this share of an ordinary error's loss are as good as none.
-_EXACT = 1e-8
+_EXACT = 1e-6
+# So are those below this share of the labels' mean, which rounding would blur.
+_ROUNDING = 1e-9
 # A linear term with fewer degrees of freedom is left out.
 _LEAST_FREEDOM = 0.1
 _MEMORY = 8
@@ -165,7 +167,7 @@ class Stepper:
         rows = self.problem.summary.rows * self.outputs
         observed = squares / curvature * rows / max(rows - 1 - freedom_of(state.effects), rows / 10)
         if not self.problem.summary.classes:
-            return float(max(observed, _EXACT * self.problem.ordinary_loss * expected / curvature, 1e-300))
+            return float(max(observed, self._exact_loss * expected / curvature, 1e-300))
         # Classes that are told apart well leave no residuals to go by.
         return float(
             max(expected / curvature, 0.0 if self.problem.traits.logistic else observed) or state.noise
@@ -195,6 +197,12 @@ class Stepper:
         spreads = self._extended(np.ones(self.outputs), effects)
         for effect, part in zip(effects, split(spreads, effects, self.outputs)[1:], strict=True):
             part[:] = np.sqrt(effect.variances / state.noise)
+            if (
+                isinstance(effect.source, Span)
+                and effect.source.has_overlaps
+                and self.problem.traits.logistic
+            ):
+                part *= math.sqrt(_widening(effect))
             if isinstance(effect.source, Numbers) and effect.freedom is not None:
                 is_optional = np.array([self.terms[number].is_optional for number in effect.source.terms])
                 part[..., is_optional & (effect.freedom < _LEAST_FREEDOM)] = 0.0
@@ -246,7 +254,7 @@ class Stepper:
         unit = problem.unit if problem.summary.classes or problem.loss.link != "identity" else 0.0
         unit = unit or math.sqrt(state.noise * float(sums.curvatures[0].sum()) / max(sums.totals[3], 1e-300))
         gap = float(slopes @ slopes) / 2 + unit * float(np.abs(here.gradient[: self.outputs]).sum())
-        least = 100 * _EXACT * problem.ordinary_loss
+        least = 10 * self._exact_loss
         return problem.relative(gap / sums.weight, max(here.value / sums.weight, least))
 
     def _penalised(self, state: State) -> Floats:
@@ -260,8 +268,24 @@ class Stepper:
         return np.append(vector, np.zeros(self.outputs * sum(e.prior.copies * e.prior.rank for e in effects)))
 
     @property
+    def _exact_loss(self) -> float:
+        level = self.problem.summary.labels.mean if self.problem.loss.link == "identity" else 0.0
+        return max(_EXACT * self.problem.ordinary_loss, (_ROUNDING * level) ** 2)
+
+    @property
     def _rank(self) -> int:
         return most_rank(self.problem.summary.rows, self.outputs)
+
+
+def _widening(effect: Effect) -> float:
+    """What the variance of words is multiplied by, under the logistic loss.
+
+    Rare words leave each score uncertain, and the mode that a fit finds is then nearer 0 than the mean that
+    the evidence is about. The factor is the one that moderates a logit of that variance. It stops at the
+    default penalty.
+    """
+    assert effect.strengths is not None
+    return float(np.clip(1.0 / effect.variances[0], 1.0, 1.0 + math.pi / 8 * effect.strengths[0]))
 
 
 @dataclass
