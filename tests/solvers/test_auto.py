@@ -148,8 +148,9 @@ def test_the_certificate_holds_for_the_final_penalties(fit, monkeypatch, request
 
 
 def test_the_runner_and_the_cut_change_no_term(fit, sampled):
-    one, _ = fit(regression(3000), "--parallelism", 1)
-    other, _ = fit(regression(3000), "--parallelism", 3, "--runner", "DirectRunner", "--stages_per_job", 30)
+    flags = "--tolerance", 1e-3, "--parallelism"
+    one, _ = fit(regression(3000), *flags, 1)
+    other, _ = fit(regression(3000), *flags, 3, "--runner", "DirectRunner", "--stages_per_job", 8)
     assert one["terms"] == other["terms"]
     assert one["objective"] == pytest.approx(other["objective"], rel=1e-6)
 

@@ -144,7 +144,8 @@ class Numbers:
     centre: Floats
 
     def on(self, rows: Rows) -> Design:
-        taken = rows.block.features[:, self.columns]
+        features = rows.block.features
+        taken = features if len(self.columns) == features.shape[1] else features[:, self.columns]
         return _FewColumns((taken.toarray() if sparse.issparse(taken) else taken) - self.centre)
 
 

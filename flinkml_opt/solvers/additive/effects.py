@@ -38,6 +38,12 @@ class Effect:
     # The effective degrees of freedom of each column of its basis.
     freedom: Floats | None = None
     evidence: float = 0.0
+    # Whether it is out only until a later pass can judge it.
+    is_waiting: bool = False
+
+    @property
+    def is_in_play(self) -> bool:
+        return self.strengths is not None or self.is_waiting
 
     @property
     def variances(self) -> Floats:

@@ -53,7 +53,7 @@ class Quadratic:
         starts, gradients, steps = (split(x, effects, self._outputs) for x in (point, gradient, step))
         bent = np.zeros(self._slopes.gradient.shape)
         besides: list[Floats | float] = [0.0] * len(effects)
-        has_room = True
+        has_room, sampled_curvature = True, max(float(self._slopes.curvature.sum()), 1e-300)
         for sweep in range(sweeps):
             slope = gradients[0] + self._scale * bent.sum(axis=1) + self._intercept_missed * steps[0]
             shift = self._balanced(-slope / self._intercept_curvature) / min(self._outputs, 2)
@@ -64,11 +64,16 @@ class Quadratic:
                 if sweep and (part.has_overlaps or (effect.strengths is None and not now.any())):
                     continue
                 slope = gradients[number + 1] + part.gradient_change(bent, besides[number])
-                effects[number], mean = _relearnt(effect, part, now, slope, noise, strongest)
-                if effect.strengths is None and effects[number].strengths is not None and part.is_rare_pair:
+                is_new = effect.strengths is None
+                # What the steps so far did to the gradient is only sampled, and its error is noise too.
+                blur = is_new * (self._scale - 1) * float(np.vdot(bent, bent)) / sampled_curvature
+                effects[number], mean = _relearnt(effect, part, now, slope, noise + blur, strongest)
+                if is_new and effects[number].strengths is None:
+                    effects[number] = replace(effects[number], is_waiting=blur > noise / 2)
+                elif is_new and part.is_rare_pair:
                     # The sample does not show how such pairs overlap, so one enters in each pass.
                     if not has_room:
-                        effects[number], mean = replace(effect, evidence=effects[number].evidence), 0 * mean
+                        effects[number], mean = replace(effect, is_waiting=True), 0 * mean
                     has_room = False
                 if not (change := self._balanced(mean) - now).any():
                     continue
@@ -156,7 +161,10 @@ def _relearnt(
     """The effect with better strengths, or with none, and its best coefficients under them."""
     spectra, diagonal = effect.prior.spectra, part.diagonal / noise
     pull = ((evidence.applied(part.gram, now) if now.any() else 0.0) - slope) / noise
-    left_out = replace(effect, strengths=None, freedom=None, evidence=0.0), np.zeros(now.shape)
+    left_out = (
+        replace(effect, strengths=None, freedom=None, evidence=0.0, is_waiting=False),
+        np.zeros(now.shape),
+    )
     strengths = effect.strengths
     # From near 0 a strength would take many updates to grow, once the other effects have cleared the noise.
     if strengths is None or effect.evidence < 1:
@@ -194,7 +202,9 @@ def _relearnt_by_probes(
     # The log of the determinant is at least the degrees of freedom.
     gain = ((explained + penalty * squares) / noise - freedom) / 2
     if not (freedom > 0 and squares > 0) or (effect.threshold and gain < effect.threshold):
-        return replace(effect, strengths=None, freedom=None, evidence=0.0), np.zeros(now.shape)
+        return replace(effect, strengths=None, freedom=None, evidence=0.0, is_waiting=False), np.zeros(
+            now.shape
+        )
     strengths = np.array([squares / freedom / spectrum])
     penalty = noise * freedom / squares
     mean = mean - part.solve(slope + part.own_times(mean - now) + penalty * mean, penalty)

@@ -3,32 +3,28 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
-from flinkml_opt.objective.blocks import Block
-from flinkml_opt.objective.loss_functions import GenericLossFunction
 from flinkml_opt.objective.vectors import Floats
-from flinkml_opt.solvers.additive.designs import Cells, Design, Numbers, Span, is_pair
+from flinkml_opt.solvers.additive.designs import Numbers, Span, is_pair
 from flinkml_opt.solvers.additive.effects import (
     Effect,
     freedom_of,
     joined,
     main_effects,
     most_rank,
-    row_weights,
     split,
     with_thresholds,
 )
 from flinkml_opt.solvers.additive.layout import TermLayout
 from flinkml_opt.solvers.additive.pairs import promising_pairs
-from flinkml_opt.solvers.additive.passes import EffectQuery, EffectSums, Sample, Slopes
+from flinkml_opt.solvers.additive.passes import EffectQuery, EffectSums, Sample
 from flinkml_opt.solvers.additive.quadratic import LEAST_GUESS, Quadratic
+from flinkml_opt.solvers.additive.sample_point import SamplePoint
 from flinkml_opt.solvers.additive.state import State
 from flinkml_opt.solvers.newton.line_search import MOST_TRIALS, Iterate, search_on
 from flinkml_opt.solvers.newton.problem import Problem
-from flinkml_opt.solvers.newton.residuals import histogram_of, spread_of
 
 _SWEEPS = 2
 # The searches for pairs, the pairs that each puts on trial, and the most that a model has.
@@ -88,7 +84,7 @@ class Stepper:
     def advance(self, state: State, sums: EffectSums | None) -> State:
         """Without `sums`, the sample is all the rows."""
         assert state.sample is not None
-        at = _Point(self.query(state), state.sample.block(), self.problem)
+        at = SamplePoint(self.query(state), state.sample.block(), self.problem)
         sums = sums or EffectSums.of(at.slopes, at.designs, True)
         projected = (e.prior.project(x) for e, x in zip(state.effects, sums.gradients[1:], strict=True))
         gradient = joined([sums.gradients[0], *projected])
@@ -126,7 +122,7 @@ class Stepper:
         )
 
     def _learn(
-        self, state: State, at: "_Point", sums: EffectSums, gradient: Floats, model: Quadratic
+        self, state: State, at: SamplePoint, sums: EffectSums, gradient: Floats, model: Quadratic
     ) -> State:
         if state.residual_spread and (spread := at.residual_spread()) < 0.8 * state.residual_spread:
             return replace(state, residual_spread=spread, accepted=None)
@@ -143,14 +139,16 @@ class Stepper:
         most_steps = (_LATER_STEPS if state.rounds else _FIRST_STEPS) * (_PATIENCE if self.is_whole else 1)
         if is_settled or state.steps >= most_steps:
             trials = self._pairs_to_try(state, at, residuals) if state.rounds < _ROUNDS else []
-            if not trials and (is_settled or state.rounds):
+            waits = state.steps < most_steps and any(e.is_waiting and is_pair(e.source) for e in effects)
+            if not (trials or waits) and (is_settled or state.rounds):
                 return self._fixed(replace(state, point=start + step))
+        if trials or state.steps >= most_steps:
             tried = state.tried + [(effect.source, effect.prior.rank) for effect in trials]
             state = replace(state, rounds=state.rounds + 1, steps=0, tried=tried)
         # A pair that is out, and has no weights left, has had its trial.
         parts = split(start, effects, self.outputs)[1:]
         stays = [
-            not is_pair(e.source) or e.evidence > 0 or bool(x.any())
+            not is_pair(e.source) or e.is_in_play or bool(x.any())
             for e, x in zip(effects, parts, strict=True)
         ]
         start, step, tilt, bend = (
@@ -173,8 +171,8 @@ class Stepper:
             max(expected / curvature, 0.0 if self.problem.traits.logistic else observed) or state.noise
         )
 
-    def _pairs_to_try(self, state: State, at: "_Point", residuals: Floats) -> list[Effect]:
-        pairs = [e for e in state.effects if is_pair(e.source) and e.evidence > 0]
+    def _pairs_to_try(self, state: State, at: SamplePoint, residuals: Floats) -> list[Effect]:
+        pairs = [e for e in state.effects if is_pair(e.source) and e.is_in_play]
         if not any(term.may_pair for term in self.terms) or len(pairs) >= _MOST_PAIRS:
             return []
         # A sample ranks pairs poorly, so those that all rows have turned down make way for others.
@@ -286,47 +284,3 @@ def _widening(effect: Effect) -> float:
     """
     assert effect.strengths is not None
     return float(np.clip(1.0 / effect.variances[0], 1.0, 1.0 + math.pi / 8 * effect.strengths[0]))
-
-
-@dataclass
-class _Point:
-    """The sample's rows, at the point of a query."""
-
-    query: EffectQuery
-    sample: Block
-    problem: Problem
-
-    @cached_property
-    def designs(self) -> list[Design]:
-        return self.query.designs(self.sample)
-
-    @cached_property
-    def scores(self) -> Floats:
-        return self.query.scores(self.designs, self.sample.rows)
-
-    @cached_property
-    def slopes(self) -> Slopes:
-        return Slopes.of(self.query.loss(GenericLossFunction(self.problem.loss)), self.scores, self.sample)
-
-    def residual_spread(self) -> float:
-        spread = self.problem.summary.labels.spread
-        histogram = histogram_of(self.scores[0] - self.sample.labels, self.sample.row_weights, spread)
-        return spread_of(histogram, spread, 0.0)
-
-    def ranking(self, terms: Sequence[TermLayout]) -> list[int]:
-        """The terms, by how much the scores vary with their columns."""
-        variances = dict.fromkeys((term.columns for term in terms), 0.0)
-        shares = row_weights(self.sample) / self.sample.total_weight
-        for source, design, weights in zip(self.query.sources, self.designs, self.query.weights, strict=True):
-            if weights is not None and isinstance(source, Numbers):
-                own = np.square(weights).sum(axis=0) * np.diagonal(design.curvature(shares[None])[0])
-                for number, variance in zip(source.terms, own, strict=True):
-                    variances[terms[number].columns] += variance
-            elif weights is not None and isinstance(source, Cells):
-                for factor in source.factors:
-                    variances[terms[factor.term].columns] += variance_of(design.times(weights), shares)
-        return sorted(range(len(terms)), key=lambda number: -variances[terms[number].columns])
-
-
-def variance_of(scores: Floats, shares: Floats) -> float:
-    return float((np.square(scores - (scores @ shares)[:, None]) @ shares).sum())

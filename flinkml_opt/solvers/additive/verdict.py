@@ -16,8 +16,9 @@ from flinkml_opt.solvers.additive.designs import Numbers, Rows, Span
 from flinkml_opt.solvers.additive.effects import row_weights, split
 from flinkml_opt.solvers.additive.layout import Factor, KeptTerm
 from flinkml_opt.solvers.additive.passes import Slopes
+from flinkml_opt.solvers.additive.sample_point import variance_of
 from flinkml_opt.solvers.additive.state import State
-from flinkml_opt.solvers.additive.steps import Stepper, variance_of
+from flinkml_opt.solvers.additive.steps import Stepper
 from flinkml_opt.solvers.base import Solution
 
 # A term's factors, weights, part of the sample's scores, degrees of freedom, and its weights' variance.
