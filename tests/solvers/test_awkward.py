@@ -11,7 +11,7 @@ from benchmarks.awkward import trial
 from benchmarks.awkward.problems import Problem, problem_of
 from benchmarks.awkward.reference import Objective
 from flinkml_opt import ElasticNetRegularization, HingeLoss, L1Regularization, LogisticLoss, PoissonLoss
-from flinkml_opt.solvers.newton import costs, hessian, policy
+from flinkml_opt.solvers.newton import costs, hessian, lasso, policy
 from tests.solvers.harness import logistic_data, stored, text_like_data, train
 
 # Problems that once ended in a false "converged" or in exit 3.
@@ -117,3 +117,14 @@ def test_a_constant_column_stands_for_a_missing_intercept():
     problem.X, problem.y = X, y
     peer = linear_model.LinearRegression(fit_intercept=False).fit(X, y)
     np.testing.assert_allclose(trial.solve(problem).weight_vector.weights, peer.coef_, rtol=1e-9)
+
+
+def test_a_lasso_step_goes_on_while_it_drops_one_weight_a_round(monkeypatch):
+    monkeypatch.setattr(lasso, "_MOST_LOSSES", 0)
+    rng = np.random.default_rng(0)
+    root, start, l1 = rng.normal(size=(10, 100)), rng.normal(size=100), np.full(100, 0.01)
+    curvature = hessian.RootHessian(root, np.zeros(100), np.zeros(100), np.ones(100))
+    with np.errstate(invalid="ignore"):
+        step = lasso.minimize_lasso(curvature, np.zeros(100), start, l1, np.inf)
+    reference = linear_model.LassoLars(0.01 / 10, fit_intercept=False).fit(root, root @ start)
+    assert start + step == pytest.approx(reference.coef_, abs=1e-8)

@@ -8,6 +8,8 @@ from flinkml_opt.solvers.newton.hessian import Hessian
 
 # The next pass goes on from where these end.
 _MOST_ROUNDS = 60
+# A cautious round may drop just one weight. To stop these while little is gained would pass for an optimum.
+_MOST_CAUTIOUS_ROUNDS = 600
 # Damping carries the first rounds across the flat directions of collinear columns.
 _FIRST_DAMPING = 1e-3
 # Below this, damping changes no step but those along near duplicates, and may go at once.
@@ -42,8 +44,10 @@ def minimize_lasso(
         turn = hessian.times(bold)
         if -bold @ (gradient + 0.5 * turn) > 4 * (l1 @ np.abs(bold)):
             moved, gradient = bold, gradient + turn
-    for _ in range(_MOST_ROUNDS):
+    for done in range(_MOST_CAUTIOUS_ROUNDS):
         point, cautious = start + moved, losses >= _MOST_LOSSES
+        if done >= _MOST_ROUNDS and (gained > small_gain or not cautious):
+            break
         slope = steepest_slope(point, gradient, l1)
         slope[np.abs(slope) <= noise] = 0.0
         if not slope.any():
