@@ -281,3 +281,14 @@ def test_a_terminal_gets_a_bar():
         assert json.load(run.stdout)["iterations"] == 10
     os.close(screen)
     assert "━" in shown.decode() and "iteration 10" in shown.decode()
+
+
+def test_a_reader_that_has_gone_causes_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
+    with open(writer, "wb") as stdout:
+        done = subprocess.run(
+            command_line("train", "--json"), cwd=ROOT, stdout=stdout, stderr=subprocess.PIPE, env=environment
+        )
+    assert b"Traceback" not in done.stderr and done.returncode == 0

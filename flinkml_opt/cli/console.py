@@ -43,11 +43,13 @@ def set_quiet(quiet: bool) -> None:
 
 
 def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result))
+    print_text(json.dumps(result))
 
 
 def print_text(text: str) -> None:
-    print(text.translate(_CONTROLS))
+    # A reader such as `head` may have seen enough, and the command still has files to write.
+    with contextlib.suppress(BrokenPipeError):
+        print(text.translate(_CONTROLS))
 
 
 @contextlib.contextmanager
