@@ -15,8 +15,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from benchmarks.object_store import relay
 from flinkml_opt import Trainer, storage
 from scripts import stores
-from tests.reference import points
-from tests.stores.support import X, Y, environment_of, names, put
+from tests.stores.support import environment_of, names, put
 from tests.support import ROOT, run_json
 
 
@@ -54,9 +53,10 @@ def test_threads_keep_their_own_settings_and_lend_them_to_threads_with_none():
 
 
 @pytest.mark.server
-def test_a_plain_process_loads_a_model_with_credentials_in_its_environment_alone(servers, reach):
+def test_a_plain_process_loads_a_model_with_credentials_in_its_environment_alone(servers, reach, tmp_path):
     s3 = servers("s3")
-    Trainer().fit(points(X, Y)).save(path := f"{reach(s3)}/model.json")
+    put(rows := f"{tmp_path}/rows.svm", b"1 1:1\n-1 1:-1\n")
+    Trainer().fit(rows).model.save(path := f"{reach(s3)}/model.json")
     code = (
         f"import sys, flinkml_opt; flinkml_opt.Model.load({path!r}); assert 'apache_beam' not in sys.modules"
     )
