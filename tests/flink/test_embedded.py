@@ -190,14 +190,15 @@ def test_a_host_is_left_as_it_was_found(notes, monkeypatch):
     def host():
         loggers = [logging.root, *map(logging.getLogger, ("apache_beam", data_plane.__name__))]
         settings = [(log.handlers[:], log.filters[:], log.propagate) for log in loggers]
-        return settings, threading.excepthook, dict(vars(StateSampler)), storage.current_settings()
+        return settings, threading.excepthook, dict(vars(StateSampler))
 
-    options = PipelineOptions(["--s3_region_name=nowhere"])
+    # Both make Beam's options, which gives the root logger a handler.
+    options, stores = PipelineOptions(["--s3_region_name=nowhere"]), storage.current_settings()
     monkeypatch.setattr(logging.root, "handlers", [])
     before = host()
     with open_flink(options) as engine:
         engine.run(chain(1))
-    assert notes == [1] and host() == before
+    assert notes == [1] and host() == before and storage.current_settings() == stores
 
 
 def test_other_jobs_find_none_of_beams_changed_classes_in_our_jar():
