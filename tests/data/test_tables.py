@@ -132,7 +132,7 @@ def test_dates(write):
 
 
 def test_hashes_are_fixed_and_rows_hold_each_index_once(write):
-    columns = {"a": ["x", "a longer batch of text", 17, "17.0", "", "NA"], "b": list("uvwxyz")}
+    columns = {"a": ["x", "a longer piece of text", 17, "17.0", "", "NA"], "b": list("uvwxyz")}
     result = read(write(table(**columns)), hash_bits=16, features="a", categorical="a")
     # Saved models hold their weights under these hashes, so they must never change.
     assert result.X.argmax(axis=1).tolist() == [12397, 29338, 64484, 64484, 33601, 33601]
