@@ -50,7 +50,9 @@ def solve(problem: Problem) -> Solution:
         problem.y,
         problem.row_weights,
     )
-    solver = method.solver(_summary(problem, X.size))
+    solver = method.solver(
+        data_summary(problem.y, problem.row_weights, bool(problem.classes), problem.X.shape[1], X.size)
+    )
     edges = np.linspace(0, len(y), 2 + problem.seed % 2).astype(int).tolist()
     blocks = [Block(X[a:b], y[a:b], None if weights is None else weights[a:b], a) for a, b in pairwise(edges)]
     start = None
@@ -67,17 +69,18 @@ def solve(problem: Problem) -> Solution:
     return solver.solution(state)
 
 
-def _summary(problem: Problem, stored_values: int) -> DataSummary:
-    y = problem.y
-    weights = np.ones(len(y)) if problem.row_weights is None else problem.row_weights
-    if problem.classes:
+def data_summary(
+    y: np.ndarray, weights: np.ndarray | None, classify: bool, features: int, stored_values: int
+) -> DataSummary:
+    weights = np.ones(len(y)) if weights is None else weights
+    if classify:
         labels = LabelSummary(np.bincount(np.unique(y, return_inverse=True)[1], weights))
     else:
         mean = np.average(y, weights=weights)
         low, high = np.quantile(y, [0.25, 0.75], weights=weights, method="inverted_cdf")
         spread = np.sqrt(np.average((y - mean) ** 2, weights=weights))
         labels = LabelSummary(None, y.min(), y.max(), mean, spread, (high - low) / 1.349)
-    return DataSummary(len(y), weights.sum(), problem.X.shape[1], stored_values, labels, np.zeros(0, int))
+    return DataSummary(len(y), weights.sum(), features, stored_values, labels, np.zeros(0, int))
 
 
 @np.errstate(all="ignore")

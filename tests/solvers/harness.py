@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.datasets import load_svmlight_file
 
+from benchmarks.awkward.trial import data_summary
 from flinkml_opt.objective.blocks import Block
-from flinkml_opt.objective.summary import DataSummary, LabelSummary
 from flinkml_opt.objective.sums import add_block, merge_all
 from flinkml_opt.optimizers.trainer import Trainer
 from flinkml_opt.serialization import Packed, unpack
@@ -31,16 +31,7 @@ def encoded(y, classify):
 
 
 def summary_of(X, y, weights, classify):
-    weights = np.ones(len(y)) if weights is None else weights
-    if classify:
-        labels = LabelSummary(np.bincount(np.unique(y, return_inverse=True)[1], weights))
-    else:
-        mean = np.average(y, weights=weights)
-        low, high = np.quantile(y, [0.25, 0.75], weights=weights, method="inverted_cdf")
-        spread = np.sqrt(np.average((y - mean) ** 2, weights=weights))
-        labels = LabelSummary(None, y.min(), y.max(), mean, spread, (high - low) / 1.349)
-    stored = X.nnz if sparse.issparse(X) else X.size
-    return DataSummary(len(y), weights.sum(), X.shape[1], stored, labels, np.zeros(0, int))
+    return data_summary(y, weights, classify, X.shape[1], X.nnz if sparse.issparse(X) else X.size)
 
 
 def blocks_of(X, y, weights=None, count=4, held_out=False):
